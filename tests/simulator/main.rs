@@ -1,5 +1,5 @@
 //! The production plans and node-side tasks, run against a modelled API server and modelled nodes.
-//! See `docs/simulator.md`.
+//! See `docs/internals/simulator.md`.
 
 #![allow(clippy::unwrap_used, reason = "a panic is how the model reports a failure")]
 
