@@ -1,5 +1,5 @@
 # A three-member etcd, bootstrapped from nothing. The image and the members are the test cluster's.
-# It has no TLS; docs/budget.md shows how to probe an etcd that wants a client certificate.
+# It has no TLS; docs/sets.md shows how to probe an etcd that wants a client certificate.
 apiVersion: staticpod.dev/v1alpha1
 kind: StaticPodSet
 metadata:

@@ -25,7 +25,7 @@ fn documents(path: &Path) -> Vec<Value> {
 }
 
 fn pages() -> impl Iterator<Item = (PathBuf, String)> {
-    [listed(".", "md"), listed("docs", "md")].concat().into_iter().map(|path| {
+    [".", "docs", "docs/internals"].into_iter().flat_map(|folder| listed(folder, "md")).map(|path| {
         let text = fs::read_to_string(&path).unwrap();
         (path, text)
     })
