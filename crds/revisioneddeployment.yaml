@@ -312,6 +312,11 @@ spec:
             description: The revisions, and how the rollout is going.
             nullable: true
             properties:
+              blocked:
+                description: >-
+                  Whether something keeps that spec from becoming a revision, or from reaching a
+                  node. See Degraded.
+                type: boolean
               conditions:
                 description: >-
                   Available, Progressing, Degraded and Upgradeable, and the finer conditions that
@@ -382,6 +387,9 @@ spec:
                   - time
                   type: object
                 type: array
+              inProgress:
+                description: Whether Progressing is true. A new revision is published only once it is.
+                type: boolean
               inputs:
                 description: What each of `spec.inputs` gives now.
                 items:
@@ -436,6 +444,18 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              publishedGeneration:
+                description: >-
+                  The generation of the spec that the latest revision was made for, or that
+                  `blocked` speaks of.
+                format: int64
+                nullable: true
+                type: integer
+              publishingSince:
+                description: Since when a new revision has been on its way.
+                format: date-time
+                nullable: true
+                type: string
               readyReplicas:
                 description: How many pods are ready, at any revision.
                 format: int32
@@ -446,6 +466,16 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              reportedGeneration:
+                description: The generation of the spec when the Deployment's conditions were last written.
+                format: int64
+                nullable: true
+                type: integer
+              rollingSince:
+                description: When the rollout or removal that is under way began.
+                format: date-time
+                nullable: true
+                type: string
               stableRevision:
                 description: The newest revision that every pod ran, ready.
                 format: int32

@@ -540,6 +540,11 @@ spec:
             description: What each node runs, and how the rollout is going.
             nullable: true
             properties:
+              blocked:
+                description: >-
+                  Whether something keeps that spec from becoming a revision, or from reaching a
+                  node. See Degraded.
+                type: boolean
               conditions:
                 description: >-
                   Available, Progressing, Degraded and Upgradeable, and the finer conditions that
@@ -615,6 +620,9 @@ spec:
                   - time
                   type: object
                 type: array
+              inProgress:
+                description: Whether Progressing is true. A new revision is published only once it is.
+                type: boolean
               inputs:
                 description: What each of `spec.inputs` gives now.
                 items:
@@ -983,6 +991,28 @@ spec:
               oneWayRevision:
                 description: "The newest revision made under `fallback.policy: Never`. No node falls back past it."
                 format: int32
+                nullable: true
+                type: integer
+              publishedGeneration:
+                description: >-
+                  The generation of the spec that the latest revision was made for, or that
+                  `blocked` speaks of.
+                format: int64
+                nullable: true
+                type: integer
+              publishingSince:
+                description: Since when a new revision has been on its way.
+                format: date-time
+                nullable: true
+                type: string
+              reportedGeneration:
+                description: The generation of the spec when the installer last wrote its conditions.
+                format: int64
+                nullable: true
+                type: integer
+              selectedGeneration:
+                description: The generation of the spec by which the members were selected.
+                format: int64
                 nullable: true
                 type: integer
               stableRevision:

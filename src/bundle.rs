@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{ObjectRef, RevisionedDeployment, StaticPodSet};
+use crate::manifest::yaml::{Source, Unreadable};
 use crate::revision::{Input, InputKind, InputRef, Recipe, inputs_of};
-use crate::yaml::{Source, Unreadable};
 
 pub struct Bundle {
     /// The files, for messages.

@@ -236,6 +236,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              inProgress:
+                description: Whether Progressing is true. A new revision is published only once it is.
+                type: boolean
               machines:
                 description: The Machines, by index and then age.
                 items:
@@ -324,6 +327,13 @@ spec:
                 default: 0
                 description: How many Machines the set has, with those being deleted.
                 format: int32
+                type: integer
+              reportedGeneration:
+                description: >-
+                  The generation of the spec that these counts and the Machines' conditions
+                  describe.
+                format: int64
+                nullable: true
                 type: integer
               unavailableReplicas:
                 default: 0

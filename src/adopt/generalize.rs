@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::manifest;
 use crate::api::Override;
 use crate::cache::NodeView;
-use crate::revision::expand::{escape, expand_text};
-use crate::revision::{Facts, Reference, patch};
+use crate::manifest::expand::{escape, expand_text};
+use crate::manifest::{Facts, Reference, patch};
 
 /// One node's pod. The node is unknown for a file that was given offline.
 pub struct Specimen {

@@ -4,8 +4,9 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::api::crd::{LONGEST_NAME, is_valid_name};
-use crate::revision::{essence, normalize};
-use crate::yaml::{Source, Unreadable};
+use crate::manifest::essence;
+use crate::manifest::yaml::{Source, Unreadable};
+use crate::revision::normalize;
 
 pub struct Imported {
     pub name: String,

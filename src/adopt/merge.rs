@@ -8,9 +8,8 @@ use super::generalize::{flag_of, with_references};
 use super::manifest;
 use crate::api::{ContentHash, StaticPodSet, StaticPodSetSpec};
 use crate::cache::NodeView;
-use crate::node::Manifest;
-use crate::revision::expand::{expand, is_templated};
-use crate::revision::{Facts, Reference, essence, patch};
+use crate::manifest::expand::{expand, is_templated};
+use crate::manifest::{Facts, Manifest, Reference, essence, patch};
 use crate::text;
 
 /// A manifest that has been changed on a node.

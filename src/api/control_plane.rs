@@ -132,6 +132,9 @@ pub struct Roster {
     /// Names that were recorded before their Machines were asked for. Each counts as a Machine until one is seen.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replacements: Vec<Replacement>,
+    /// The generation of the spec that these counts and the Machines' conditions describe.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported_generation: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

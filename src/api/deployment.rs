@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use super::spec::{DEFAULT_NAMESPACE, default_history, template_schema};
 use super::{
-    Condition, InputSpec, LogLevel, ManagementState, NodeName, NodeSelector, Observation, Publication, Revision,
-    RolloutRecord, Subject, SubjectKind,
+    Condition, InputSpec, LogLevel, ManagementState, Moment, NodeName, NodeSelector, Observation, Publication,
+    Revision, RolloutRecord, Subject, SubjectKind,
 };
 
 /// The pods to run, and where their configuration comes from.
@@ -107,6 +107,12 @@ pub struct Workload {
     /// The latest revision when the Deployment's conditions were last written.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_revision: Option<Revision>,
+    /// The generation of the spec when the Deployment's conditions were last written.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported_generation: Option<i64>,
+    /// When the rollout or removal that is under way began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rolling_since: Option<Moment>,
     /// How the rollouts of the kept revisions ended. One that is stuck counts as Failed until it completes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<RolloutRecord>,

@@ -34,7 +34,7 @@ pub use spec::{
 };
 pub use status::{
     Departure, Desire, Drift, FailureOutcome, GuardRecord, Guarding, Installation, LiveContent, MOST_NODES, Membership,
-    NodeStatus, Observation, Progress, Publication, Retention, StaticPodSetStatus,
+    NodeStatus, Observation, Progress, Publication, Retention, Selection, StaticPodSetStatus,
 };
 pub use subject::{Subject, SubjectKind};
 pub use time::Moment;

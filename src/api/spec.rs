@@ -365,8 +365,14 @@ impl StaticPodSet {
     }
 
     pub fn status(&self) -> &StaticPodSetStatus {
-        static BLANK: StaticPodSetStatus = StaticPodSetStatus::BLANK;
+        static BLANK: std::sync::LazyLock<StaticPodSetStatus> = std::sync::LazyLock::new(Default::default);
         self.status.as_ref().unwrap_or(&BLANK)
+    }
+
+    /// Whether the members and their desired revisions are those of this spec, and not of an earlier one.
+    pub fn is_assigned(&self) -> bool {
+        let (status, generation) = (self.status(), self.metadata.generation);
+        status.selection.selected_generation == generation && status.publication.published_generation == generation
     }
 }
 

@@ -19,6 +19,8 @@ pub struct StaticPodSetStatus {
     #[serde(flatten)]
     pub observation: Observation,
     #[serde(flatten)]
+    pub selection: Selection,
+    #[serde(flatten)]
     pub publication: Publication,
     #[serde(flatten)]
     pub progress: Progress,
@@ -33,26 +35,6 @@ pub struct StaticPodSetStatus {
 }
 
 impl StaticPodSetStatus {
-    pub(super) const BLANK: Self = Self {
-        observation: Observation { observed_generation: None },
-        publication: Publication {
-            latest_available_revision: None,
-            latest_hash: None,
-            one_way_revision: None,
-            live: None,
-            inputs: Vec::new(),
-            inputs_hash: None,
-        },
-        progress: Progress {
-            stable_revision: None,
-            halted_revision: None,
-            observed_revision: None,
-            history: Vec::new(),
-        },
-        conditions: Vec::new(),
-        node_statuses: Vec::new(),
-    };
-
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
@@ -75,6 +57,17 @@ pub struct Observation {
     /// The generation of the spec that Available, Progressing, Degraded and Upgradeable describe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
+    /// Whether Progressing is true. A new revision is published only once it is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_progress: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Selection {
+    /// The generation of the spec by which the members were selected.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selected_generation: Option<i64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -99,6 +92,15 @@ pub struct Publication {
     /// Ends the name of the Secret that keeps those values.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub inputs_hash: Option<ContentHash>,
+    /// The generation of the spec that the latest revision was made for, or that `blocked` speaks of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub published_generation: Option<i64>,
+    /// Whether something keeps that spec from becoming a revision, or from reaching a node. See Degraded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blocked: bool,
+    /// Since when a new revision has been on its way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub publishing_since: Option<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -121,6 +123,9 @@ pub struct Progress {
     /// The latest revision when the installer last wrote its conditions.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub observed_revision: Option<Revision>,
+    /// The generation of the spec when the installer last wrote its conditions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reported_generation: Option<i64>,
     /// How the rollouts of the kept revisions ended. One that was superseded first has no record.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<RolloutRecord>,

@@ -11,7 +11,8 @@ use serde_json::{Value, json};
 
 use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, Moment, NodeName, Revision, Subject, SubjectKind, Token, Uid};
-use crate::revision::{Document, Facts, Reference};
+use crate::manifest::{Facts, Reference};
+use crate::revision::Document;
 
 fn label<'a>(meta: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     meta.labels.as_ref()?.get(key).map(String::as_str)

@@ -11,7 +11,7 @@ use super::{
     Visibility, Workloads,
 };
 use crate::api::{ContentHash, ControlPlaneSet, Moment, ObjectRef, RevisionedDeployment, StaticPodSet, Subject};
-use crate::node::pod::live_secret;
+use crate::protocol::pod::live_secret;
 use crate::reconcilers::objects::budget_name;
 use crate::revision::{Content, DecodeError, Input, InputKind, InputRef, Recipe};
 

@@ -12,9 +12,9 @@ use super::{Outcome, files};
 use crate::adopt::{Change, Imported, Specimen, adopt, import, merge};
 use crate::api::{NodeSelector, Paths, crd};
 use crate::cache::NodeView;
+use crate::manifest::yaml::{self, Source};
 use crate::node::tasks::Survey;
-use crate::yaml::Source;
-use crate::{text, yaml};
+use crate::text;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -107,7 +107,7 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
             notes.push(format!("{} has no such pod, and applying the set will start one there", node.name));
             continue;
         };
-        if crate::node::Manifest::from(source.value.clone()).hash(name).is_some() {
+        if crate::manifest::Manifest::from(source.value.clone()).hash(name).is_some() {
             return Err(
                 format!("{} was written for a set already; apply that set again, or use --merge", source.file).into()
             );

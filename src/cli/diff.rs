@@ -15,7 +15,7 @@ use super::{Outcome, applying, files, history, wanted};
 use crate::api::{ManagementState, NodeName, Revision, StaticPodSet, crd};
 use crate::bundle::Bundle;
 use crate::cache::{NodeView, read_input};
-use crate::node::pod::live_secret;
+use crate::protocol::pod::live_secret;
 use crate::revision::{Content, InputKind, InputRef, Observed, Recipe, assemble, assemble_live};
 
 #[derive(clap::Args)]

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::Outcome;
 use crate::bundle::Bundle;
+use crate::manifest::yaml::{MAX_BYTES, Source};
 use crate::text;
-use crate::yaml::{MAX_BYTES, Source};
 
 pub(super) fn name(path: &Path) -> String {
     if path == Path::new("-") { "standard input".into() } else { path.display().to_string() }

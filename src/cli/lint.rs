@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use super::output::Output;
 use super::{Outcome, files};
 use crate::lint::{Finding, Level, Verdict, lint};
+use crate::manifest::yaml::Unreadable;
 use crate::text;
-use crate::yaml::Unreadable;
 
 #[derive(clap::Args)]
 pub(super) struct Options {

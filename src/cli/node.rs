@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::{Outcome, worker};
 use crate::api::{ContentHash, Paths};
 use crate::node::linux::{Files, Linux};
-use crate::node::{Disk, Layout, Node, Standing, State, Store, SwapPhase, tasks};
+use crate::node::{Disk, Layout, Node, State, Store, SwapPhase, tasks};
+use crate::protocol::Standing;
 use crate::text;
 
 #[derive(clap::Subcommand)]

@@ -5,7 +5,8 @@ use std::io::{IsTerminal, Write, stderr, stdout};
 use serde::Serialize;
 
 use super::Outcome;
-use crate::{text, yaml};
+use crate::manifest::yaml;
+use crate::text;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum Format {

@@ -15,11 +15,12 @@ use crate::api::{InputSpec, Paths, StaticPodSet};
 use crate::bundle::{Bundle, parse};
 use crate::cache::NodeView;
 use crate::lint::{Level, lint};
+use crate::manifest::Reference;
+use crate::manifest::yaml::Unreadable;
 use crate::node::linux::Files;
 use crate::node::{Layout, tasks};
-use crate::revision::{Content, Observed, Recipe, Reference, Rendered, assemble, assemble_live, inputs_of};
+use crate::revision::{Content, Observed, Recipe, Rendered, assemble, assemble_live, inputs_of};
 use crate::text;
-use crate::yaml::Unreadable;
 
 #[derive(clap::Args)]
 pub(super) struct Options {

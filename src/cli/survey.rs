@@ -14,7 +14,7 @@ use super::cluster::ask;
 use crate::api::{Paths, Uid};
 use crate::cache::{NodeView, PodView};
 use crate::node::tasks::Survey;
-use crate::node::{Order, Site, Task, pod};
+use crate::protocol::{Order, Site, Task, pod};
 
 const AT_ONCE: usize = 20;
 const PATIENCE_SECONDS: u64 = 120;

@@ -10,7 +10,8 @@ use tracing::{info, warn};
 use super::Outcome;
 use crate::node::linux::{Files, Linux};
 use crate::node::tasks::{self, Auditor, Watchdog};
-use crate::node::{Error, Node, Order, Report, Task, pod};
+use crate::node::{Error, Node};
+use crate::protocol::{Order, Report, Task, pod};
 use crate::revision::Content;
 
 const TERMINATION_LOG: &str = "/dev/termination-log";

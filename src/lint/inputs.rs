@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{Level, Verdict};
 use crate::bundle::Bundle;
+use crate::manifest::yaml::{Source, Unreadable};
 use crate::revision::{Gap, Held, InputRef, Observed, Recipe, inputs_of};
-use crate::yaml::{Source, Unreadable};
 
 /// Values for the inputs, and the ConfigMaps, Secrets and copies that are not in the files.
 pub(super) fn stand_in(

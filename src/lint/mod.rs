@@ -11,8 +11,9 @@ use serde::Serialize;
 use self::inputs::{make_optional, stand_in};
 use crate::api::{RevisionedDeployment, StaticPodSet, crd};
 use crate::bundle::{Bundle, parse_subject};
-use crate::revision::{Content, Facts, Invalid, Recipe, Reference, assemble, assemble_live};
-use crate::yaml::{Source, Unreadable};
+use crate::manifest::yaml::{Source, Unreadable};
+use crate::manifest::{Facts, Reference};
+use crate::revision::{Content, Invalid, Recipe, assemble, assemble_live};
 
 const GROUP: &str = "staticpod.dev";
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::disk::At;
-use super::{Access, Disk, Error, Layout, Manifest};
+use super::{Access, Disk, Error, Layout};
 use crate::api::{ContentHash, digest};
+use crate::manifest::Manifest;
 use crate::revision::{Document, File, Rendered};
 
 const POD: &str = "pod.json";

@@ -1,6 +1,7 @@
 //! Whether the pod of one particular manifest is healthy, judged on the node alone.
 
-use super::{Container, ContainerState, Error, Host, Manifest, Sandbox};
+use super::{Container, ContainerState, Error, Host, Sandbox};
+use crate::manifest::Manifest;
 
 /// The runtime's view of the static pod, divided by the manifest that each sandbox came from.
 pub(super) struct Observation {

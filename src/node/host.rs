@@ -4,8 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Error, Peer, Probe};
+use super::Error;
 use crate::api::{NodeName, Token};
+use crate::manifest::Probe;
+use crate::protocol::Peer;
 
 pub trait Host {
     /// Every sandbox of the set's static pod, stopped ones too.

@@ -9,9 +9,6 @@ mod disk;
 mod health;
 mod host;
 pub mod linux;
-mod manifest;
-pub mod pod;
-mod protocol;
 mod redact;
 mod state;
 mod store;
@@ -19,16 +16,13 @@ pub mod tasks;
 
 pub use disk::{Access, Disk, Lock};
 pub use host::{BootTime, Container, ContainerState, Host, LastWords, PathKind, Sandbox};
-pub use manifest::{Manifest, Probe, ProbeAction};
-pub use protocol::{
-    Audit, Commit, Failure, Gate, MOST_SILENT_PEERS, Order, Outcome, Payload, Peer, Permit, Prune, Refusal, Report,
-    Site, Stage, Standing, SyncOrder, Takeover, Target, Task,
-};
 pub use state::{State, SwapPhase};
 pub use store::{Layout, Store};
 
 use std::io;
 use std::path::PathBuf;
+
+use crate::protocol::Site;
 
 /// A node, as a task sees it.
 pub struct Node<'a> {

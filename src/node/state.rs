@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{read_stamped, stamp};
-use super::{BootTime, Error, Failure, Gate, Site, Target};
+use super::{BootTime, Error};
 use crate::api::{ContentHash, FailureOutcome, Revision, Token, Uid};
+use crate::protocol::{Failure, Gate, Site, Target, read_stamped, stamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]

@@ -15,8 +15,10 @@ use std::path::PathBuf;
 use super::directories::Directories;
 use super::disk::At;
 use super::state::{Good, Swap, SwapPhase};
-use super::{Error, Lock, Manifest, Node, Order, Outcome, Refusal, Report, Standing, State, Task, pod};
+use super::{Error, Lock, Node, State};
 use crate::api::{ContentHash, FailureOutcome, Token};
+use crate::manifest::Manifest;
+use crate::protocol::{Order, Outcome, Refusal, Report, Standing, Task, pod};
 
 /// Where this process finds the node's two directories.
 #[derive(Clone, Debug)]

@@ -33,10 +33,10 @@ pub const DEPLOYMENT_DEGRADED: &str = "DeploymentDegraded";
 pub const DEPLOYMENT_UPGRADEABLE: &str = "DeploymentUpgradeable";
 pub const WORKLOAD_DEGRADED: &str = "WorkloadDegraded";
 
-pub(super) const AS_EXPECTED: &str = "AsExpected";
+pub(crate) const AS_EXPECTED: &str = "AsExpected";
 
 /// Reasons that say a person must act. `Degraded` shows them at once, without its inertia.
-pub(super) mod urgent {
+pub(crate) mod urgent {
     pub const INVALID_INPUT: &str = "InvalidInput";
     pub const FORBIDDEN: &str = "NamespaceForbidden";
     pub const NODE_REFUSED: &str = "NodeRefused";

@@ -9,7 +9,7 @@ use crate::api::Subject;
 use crate::cache::BudgetView;
 
 /// `spec` is `None` if there should be no budget. Returns the collision, if the name is someone else's.
-pub(super) fn keep_budget<R: Reconciler>(
+pub(crate) fn keep_budget<R: Reconciler>(
     subject: &dyn Subject,
     name: &str,
     found: Option<&BudgetView>,

@@ -38,7 +38,7 @@ struct Sighting {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Pulse {
+pub(crate) struct Pulse {
     renewed: Option<Moment>,
     pub read: Moment,
     /// The latest renewals, with no gap between them, and no more than it takes to span [`SETTLING`].

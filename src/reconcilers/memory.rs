@@ -48,7 +48,7 @@ impl Memory {
         note(&mut self.admissions, key, refusal, now);
     }
 
-    pub(super) fn pulse(&self, node: &NodeName) -> Option<&Pulse> {
+    pub(crate) fn pulse(&self, node: &NodeName) -> Option<&Pulse> {
         self.leases.get(node)
     }
 }

@@ -1,20 +1,16 @@
 //! The reconcilers. Each is a pure function from a [`Snapshot`] to a [`Plan`], and can write only its own fields.
 
 pub mod conditions;
-mod deployment;
-mod disruption;
-mod effect;
-mod guard;
-mod installer;
-mod lease;
-mod machines;
-mod memory;
-mod node_status;
+pub(crate) mod deployment;
+pub(crate) mod disruption;
+pub(crate) mod effect;
+pub(crate) mod lease;
+pub(crate) mod machines;
+pub(crate) mod memory;
 pub mod objects;
-mod plan;
-mod prune;
-mod revision;
-mod status;
+pub(crate) mod plan;
+pub(crate) mod revision;
+pub(crate) mod status;
 
 pub use deployment::DEPLOYMENT_PLANNERS;
 pub use effect::{Effect, Event, Fact, Kind, StatusApply, Witness};
@@ -26,12 +22,13 @@ pub use plan::Steps;
 
 use serde::Serialize;
 
-use self::plan::Plan;
+pub(crate) use self::plan::Plan;
 use crate::api::NodeStatus;
 use crate::cache::{Seen, Snapshot};
+use crate::kinds::static_pod_set::{deletion_gate, guard, installer, node_status, prune};
 
 /// The types `Set` and `Node` are the only status that a reconciler's plan can hold.
-trait Reconciler: Sized {
+pub(crate) trait Reconciler: Sized {
     const MANAGER: &'static str;
     /// The condition that reports this reconciler's own trouble.
     const DEGRADED: &'static str;
@@ -82,6 +79,6 @@ pub const PLANNERS: [Planner; 7] = [
     Planner::of::<installer::Installer>(false),
     Planner::of::<prune::Pruner>(false),
     Planner::of::<guard::GuardReconciler>(false),
-    Planner::of::<machines::DeletionGate>(false),
+    Planner::of::<deletion_gate::DeletionGate>(false),
     Planner::of::<status::StatusReconciler<Snapshot>>(false),
 ];

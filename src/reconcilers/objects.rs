@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 use crate::api::labels::{self, Role};
 use crate::api::{Attempt, ContentHash, NodeName, NodeStatus, Phase, StaticPodSet, Subject, digest};
 use crate::cache::{NodeView, Snapshot};
-use crate::node::{Order, Site, Task, pod};
+use crate::protocol::{Order, Site, Task, pod};
 use crate::text;
 
 /// Enough of a node's name to recognise it; the id makes the pod's name unique.
@@ -18,7 +18,7 @@ const NODE_PART: usize = 24;
 pub const MESSAGE_BYTES: usize = 64_000;
 
 /// A node's message, cut so that the status can be stored even if every node has one.
-pub(super) fn fit(set: &StaticPodSet, message: &str) -> String {
+pub(crate) fn fit(set: &StaticPodSet, message: &str) -> String {
     text::clip(message, MESSAGE_BYTES / set.status().node_statuses.len().max(1))
 }
 
@@ -27,16 +27,16 @@ pub fn budget_name(set: &StaticPodSet) -> String {
 }
 
 /// An id that depends on nothing but `parts`.
-pub(super) fn id(parts: &[&str]) -> String {
+pub(crate) fn id(parts: &[&str]) -> String {
     digest(parts.join("/").as_bytes())[..10].into()
 }
 
 /// An id that has never been recorded before: a write succeeds only once on top of each resource version.
-pub(super) fn fresh_id(set: &StaticPodSet, node: &NodeName) -> String {
+pub(crate) fn fresh_id(set: &StaticPodSet, node: &NodeName) -> String {
     id(&[set.uid().as_str(), set.metadata.resource_version.as_deref().unwrap_or_default(), node.as_str()])
 }
 
-pub(super) fn pod_name(set: &StaticPodSet, role: Role, node: &NodeName, id: &str) -> String {
+pub(crate) fn pod_name(set: &StaticPodSet, role: Role, node: &NodeName, id: &str) -> String {
     let host = node.as_str().split('.').next().unwrap_or_default();
     format!("{}-{}-{}-{id}", set.name(), role.as_str(), &host[..host.floor_char_boundary(NODE_PART)])
 }
@@ -53,7 +53,7 @@ pub fn attempt_pod(set: &StaticPodSet, node: &NodeName, attempt: &Attempt) -> Op
 }
 
 /// The pod that brings a node's live volumes up to date, if they are not.
-pub(super) fn sync_pod(set: &StaticPodSet, entry: &NodeStatus) -> Option<String> {
+pub(crate) fn sync_pod(set: &StaticPodSet, entry: &NodeStatus) -> Option<String> {
     let serial = set.status().publication.live.as_ref()?.serial;
     let id = id(&[set.uid().as_str(), entry.membership.node_uid.as_ref()?.as_str(), &serial.to_string()]);
     (entry.installation.live_serial != Some(serial)).then(|| pod_name(set, Role::Sync, &entry.node_name, &id))
@@ -61,7 +61,7 @@ pub(super) fn sync_pod(set: &StaticPodSet, entry: &NodeStatus) -> Option<String>
 
 /// Makes `object` the subject's, so that it is collected with it. On a guard, this is also what lets
 /// `kubectl drain` evict it without `--force`.
-pub(super) fn owned_by(subject: &dyn Subject, mut object: Value) -> Value {
+pub(crate) fn owned_by(subject: &dyn Subject, mut object: Value) -> Value {
     let kind = subject.subject_kind();
     object["metadata"]["labels"][kind.label()] = json!(subject.name());
     object["metadata"]["ownerReferences"] = json!([{
@@ -74,12 +74,12 @@ pub(super) fn owned_by(subject: &dyn Subject, mut object: Value) -> Value {
     object
 }
 
-pub(super) fn owned(set: &StaticPodSet, object: Value) -> Value {
+pub(crate) fn owned(set: &StaticPodSet, object: Value) -> Value {
     owned_by(set, object)
 }
 
 /// An immutable Secret of the subject's. `kind` is its `type`, and `hash` that of its content.
-pub(super) fn immutable_secret(
+pub(crate) fn immutable_secret(
     subject: &dyn Subject,
     name: &str,
     kind: &str,
@@ -105,7 +105,7 @@ pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
     }
 }
 
-pub(super) fn task_pod(seen: &Snapshot, name: &str, node: &NodeView, task: Task) -> Value {
+pub(crate) fn task_pod(seen: &Snapshot, name: &str, node: &NodeView, task: Task) -> Value {
     owned(&seen.set, pod::for_order(name, &Order { site: site(&seen.set, node), task }, &seen.image))
 }
 

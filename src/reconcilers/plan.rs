@@ -37,7 +37,7 @@ impl Steps {
 }
 
 /// Starts as what the reconciler has in status now, less its fields in retired entries.
-pub(super) struct Plan<'a, R: Reconciler> {
+pub(crate) struct Plan<'a, R: Reconciler> {
     seen: &'a R::Seen,
     pub set: R::Set,
     pub nodes: BTreeMap<NodeName, R::Node>,

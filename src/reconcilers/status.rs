@@ -6,8 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::conditions::{
-    AS_EXPECTED, AVAILABLE, CLUSTER_OPERATOR_DEGRADED, DEGRADED, NODE_INSTALLER_PROGRESSING, PROGRESSING,
-    REVISION_CONTROLLER_PROGRESSING, UPGRADEABLE, urgent,
+    AS_EXPECTED, AVAILABLE, CLUSTER_OPERATOR_DEGRADED, DEGRADED, PROGRESSING, REVISION_CONTROLLER_PROGRESSING,
+    UPGRADEABLE, urgent,
 };
 use super::objects::owned_by;
 use super::{Effect, Kind, Memory, Plan, Reconciler};
@@ -19,7 +19,7 @@ const INERTIA: Duration = Duration::from_mins(2);
 const FOLDED: [&str; 4] = [AVAILABLE, PROGRESSING, DEGRADED, UPGRADEABLE];
 
 /// What folding needs to know of a kind.
-pub(super) trait Folded: Seen {
+pub(crate) trait Folded: Seen {
     fn observation(status: &Self::Status) -> &Observation;
     /// Whether every other reconciler has seen this spec. Folding sooner would pass the old state off as the new.
     fn is_reported(&self) -> bool;
@@ -43,7 +43,7 @@ impl Folded for Snapshot {
         // The installer is the last to see a new spec or revision.
         let (generation, status) = (self.set.metadata.generation, self.set.status());
         status.progress.observed_revision == status.publication.latest_available_revision
-            && status.condition(NODE_INSTALLER_PROGRESSING).is_some_and(|last| last.observed_generation == generation)
+            && status.progress.reported_generation == generation
     }
 
     fn is_unmanaged(&self) -> bool {
@@ -55,7 +55,7 @@ impl Folded for Snapshot {
     }
 }
 
-pub(super) struct StatusReconciler<S>(PhantomData<S>);
+pub(crate) struct StatusReconciler<S>(PhantomData<S>);
 
 impl<S: Folded> Reconciler for StatusReconciler<S> {
     const MANAGER: &'static str = "staticpod-status";

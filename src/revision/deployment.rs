@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::render::list;
 use super::template::items;
-use super::{Content, Facts, File, Invalid, MAX_BYTES, Reference, Rendered};
+use super::{Content, File, Invalid, MAX_BYTES, Rendered};
 use crate::api::{ContentHash, labels};
+use crate::manifest::{Facts, Reference};
 
 /// In a lowered template: by volume, the parts of projected volumes that the kubelet provides.
 const PROJECTIONS: &str = "projections";

@@ -10,7 +10,7 @@ use crate::api::{
     ContentHash, FallbackPolicy, InputSpec, ManagementState, ObjectRef, Override, Publication, Revision,
     RevisionedDeployment, StaticPodSet, Subject, SubjectKind,
 };
-use crate::node::pod::revision_secret;
+use crate::protocol::pod::revision_secret;
 
 static NO_VOLUMES: BTreeSet<String> = BTreeSet::new();
 static NOTHING_OBSERVED: Observed = Observed::NOTHING;

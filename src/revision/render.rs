@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::template::items;
 use super::volumes::SECRET_VARS;
-use super::{Content, Document, Facts, File, Invalid, Reference, expand, patch};
+use super::{Content, Document, File, Invalid};
 use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, Paths, digest};
+use crate::manifest::{Facts, Reference, expand, patch};
 
 /// A revision, expanded for one node.
 #[derive(Clone, PartialEq)]
@@ -47,7 +48,7 @@ impl Document {
     }
 
     /// The template as a pod, whose revisioned volumes have yet to be given a source.
-    pub(super) fn bare_pod(&self, hash: &ContentHash) -> Value {
+    pub(crate) fn bare_pod(&self, hash: &ContentHash) -> Value {
         let map = |value: &Value| json!(value.as_object().cloned().unwrap_or_default());
         let mut metadata = json!({
             "name": self.name,
@@ -62,7 +63,7 @@ impl Document {
 
 impl Content {
     /// The same content with nothing left that depends on the node.
-    pub(super) fn resolve(&self, facts: &Facts) -> Result<Self, Invalid> {
+    pub(crate) fn resolve(&self, facts: &Facts) -> Result<Self, Invalid> {
         let whole = &self.document;
         let (template, mut answers) = whole.specialize(facts)?;
         let template = expand::expand(&template, &answers).map_err(|invalid| invalid.within("spec.template"))?;
@@ -154,7 +155,7 @@ impl Content {
 }
 
 /// Admission fills this in for other pods. Without it the kubelet would stop the pod first at shutdown.
-pub(super) fn fill_priority(spec: &mut Value) {
+pub(crate) fn fill_priority(spec: &mut Value) {
     match spec["priorityClassName"].as_str().filter(|_| spec["priority"].is_null()) {
         Some("system-node-critical") => spec["priority"] = json!(2_000_001_000),
         Some("system-cluster-critical") => spec["priority"] = json!(2_000_000_000),
@@ -162,6 +163,6 @@ pub(super) fn fill_priority(spec: &mut Value) {
     }
 }
 
-pub(super) fn list<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+pub(crate) fn list<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
     object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }

@@ -16,7 +16,7 @@ pub struct Invalid {
 }
 
 impl Invalid {
-    pub(super) fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+    pub(crate) fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { field: field.into(), problem: problem.into() }
     }
 
@@ -26,7 +26,7 @@ impl Invalid {
         Self::new(format!("spec.overrides[{index}].patch{place}"), problem)
     }
 
-    pub(super) fn within(mut self, parent: &str) -> Self {
+    pub(crate) fn within(mut self, parent: &str) -> Self {
         self.field.insert_str(0, parent);
         self
     }

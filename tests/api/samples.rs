@@ -5,8 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use static_pod_operator::api::Paths;
-use static_pod_operator::node::{Error, Order, Report, State};
-use static_pod_operator::revision::{Content, Facts, Input, Observed};
+use static_pod_operator::manifest::Facts;
+use static_pod_operator::node::{Error, State};
+use static_pod_operator::protocol::{Order, Report};
+use static_pod_operator::revision::{Content, Input, Observed};
 
 use crate::assert_mentions;
 

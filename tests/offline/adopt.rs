@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 use static_pod_operator::adopt::{Specimen, adopt};
-use static_pod_operator::revision::differences;
-use static_pod_operator::yaml::{self, Source};
+use static_pod_operator::manifest::differences;
+use static_pod_operator::manifest::yaml::{self, Source};
 
 use crate::{node, render, set, template};
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use static_pod_operator::yaml::Source;
+use static_pod_operator::manifest::yaml::Source;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_static-pod-operator");
 const SECRET: &str = "correct-horse-battery";

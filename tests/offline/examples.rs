@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use static_pod_operator::adopt::import;
-use static_pod_operator::yaml::Source;
+use static_pod_operator::manifest::yaml::Source;
 
 use crate::{node, render};
 

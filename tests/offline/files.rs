@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use static_pod_operator::yaml::Source;
+use static_pod_operator::manifest::yaml::Source;
 
 const CLEAN: &str = r#"apiVersion: v1
 kind: Pod

@@ -6,7 +6,8 @@ use std::{fs, io};
 
 use serde_json::{Value, json};
 use static_pod_operator::node::linux::{Files, Linux};
-use static_pod_operator::node::{Access, Disk, Layout, Lock, Node, Outcome, SyncOrder, tasks};
+use static_pod_operator::node::{Access, Disk, Layout, Lock, Node, tasks};
+use static_pod_operator::protocol::{Outcome, SyncOrder};
 use static_pod_operator::reconcilers::objects::site;
 use static_pod_operator::revision::{Input, assemble_live};
 

@@ -30,11 +30,10 @@ impl Scene {
     fn new() -> Self {
         let mut masters = control_plane_set("ns");
         masters["spec"]["state"] = json!("Active");
-        let said = |kind| json!({"type": kind, "status": "False", "reason": "-", "observedGeneration": 1, "lastTransitionTime": NOW});
         let web = json!({
             "metadata": {"name": "web", "generation": 1},
             "spec": {"template": template(&json!({})), "deletionGate": true},
-            "status": {"conditions": [said("NodeControllerDegraded"), said("RevisionControllerDegraded")], "nodeStatuses": []},
+            "status": {"selectedGeneration": 1, "publishedGeneration": 1, "nodeStatuses": []},
         });
         let mut scene = Self { masters, rival: None, web, machines: Vec::new(), nodes: Vec::new() };
         for name in ["m-1", "m-2", "m-3"] {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use static_pod_operator::yaml::Source;
+use static_pod_operator::manifest::yaml::Source;
 
 use crate::commands::cli;
 

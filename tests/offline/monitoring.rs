@@ -4,8 +4,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
+use static_pod_operator::manifest::yaml::Source;
 use static_pod_operator::metrics::{self, Pulse};
-use static_pod_operator::yaml::Source;
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use static_pod_operator::yaml::Source;
+use static_pod_operator::manifest::yaml::Source;
 
 const CHART: &str = "charts/static-pod-operator";
 const NAME: &str = "static-pod-operator";

@@ -39,7 +39,7 @@ impl Scene {
             "apiVersion": "staticpod.dev/v1alpha1", "kind": "StaticPodSet",
             "metadata": {"name": "web", "uid": "set", "generation": 1, "resourceVersion": "7"},
             "spec": {"template": template(&json!({})), "rollout": {}},
-            "status": {"latestAvailableRevision": 2, "observedRevision": 2, "conditions": conditions, "nodeStatuses": [entry(1), entry(2), entry(3)]},
+            "status": {"latestAvailableRevision": 2, "observedRevision": 2, "selectedGeneration": 1, "publishedGeneration": 1, "reportedGeneration": 1, "conditions": conditions, "nodeStatuses": [entry(1), entry(2), entry(3)]},
         });
         set["status"]["nodeStatuses"][0]["attempt"] = json!({"id": "a", "revision": 2, "hash": "new", "phase": "Staged", "since": NOW, "token": "t", "finding": "Serving"});
         Self { set, nodes: (1..=3).map(node).collect(), ready: [true; 3], is_guarded: true, pods: Vec::new() }

@@ -6,9 +6,8 @@ use std::task::Poll;
 use serde_json::json;
 use static_pod_operator::api::{ContentHash, Revision, Token};
 use static_pod_operator::cache::NodeView;
-use static_pod_operator::node::{
-    Commit, Error, Gate, Node, Outcome, Payload, Permit, Report, Site, Stage, State, Target, tasks,
-};
+use static_pod_operator::node::{Error, Node, State, tasks};
+use static_pod_operator::protocol::{Commit, Gate, Outcome, Payload, Permit, Report, Site, Stage, Target};
 use static_pod_operator::revision::{Content, Input, InputKind, assemble};
 
 use crate::machine::Machine;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use static_pod_operator::api::{NodeName, StaticPodSet, Uid};
-use static_pod_operator::node::{Order, Site};
+use static_pod_operator::protocol::{Order, Site};
 
 use crate::api::Api;
 use crate::kubelet::Kubelet;

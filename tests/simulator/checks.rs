@@ -10,8 +10,8 @@ use static_pod_operator::api::{
     Condition, ContentHash, FailureOutcome, Finding, ManagementState, NodeName, NodeStatus, Phase, Revision,
     StaticPodSet, Token, Uid,
 };
-use static_pod_operator::node::Task;
-use static_pod_operator::node::pod::revision_secret;
+use static_pod_operator::protocol::Task;
+use static_pod_operator::protocol::pod::revision_secret;
 use static_pod_operator::reconcilers::{Effect, Kind};
 
 use crate::api::Api;

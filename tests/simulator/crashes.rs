@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 
 use fastrand::Rng;
 use static_pod_operator::api::ContentHash;
-use static_pod_operator::node::{Outcome, Permit, Prune, Refusal, tasks};
+use static_pod_operator::node::tasks;
+use static_pod_operator::protocol::{Outcome, Permit, Prune, Refusal};
 
 use crate::bench::{Bench, Interrupted, SET, hash, token_of};
 use crate::disk::Mishap;

@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Moment, Token, Uid};
 use static_pod_operator::cache::{Ending, PodView};
-use static_pod_operator::node::pod::revision_secret;
-use static_pod_operator::node::{Error, Order, Outcome, Report, Stage, Standing, Task, tasks};
+use static_pod_operator::node::{Error, tasks};
+use static_pod_operator::protocol::pod::revision_secret;
+use static_pod_operator::protocol::{Order, Outcome, Report, Stage, Standing, Task};
 use static_pod_operator::reconcilers::Kind;
 use static_pod_operator::revision::{Content, InputKind, InputRef};
 

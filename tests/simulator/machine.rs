@@ -8,11 +8,12 @@ use std::rc::Rc;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 use static_pod_operator::api::{ContentHash, NodeName, Token, digest, labels};
+use static_pod_operator::manifest::Probe;
 use static_pod_operator::node::tasks::Watchdog;
 use static_pod_operator::node::{
-    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Node, Order, PathKind, Peer, Probe, Sandbox,
-    Site, State, Task,
+    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Node, PathKind, Sandbox, State,
 };
+use static_pod_operator::protocol::{Order, Peer, Site, Task};
 use static_pod_operator::revision::Document;
 
 use crate::disk::MemoryDisk;

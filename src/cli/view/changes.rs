@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use super::lines;
 use super::table::one_line;
-use crate::revision::{Content, Document, File, differences};
+use crate::manifest::differences;
+use crate::revision::{Content, Document, File};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Change {

@@ -5,8 +5,9 @@ use serde_json::Value;
 
 use super::table::one_line;
 use crate::api::Paths;
+use crate::manifest::yaml;
 use crate::revision::{Content, Rendered};
-use crate::{text, yaml};
+use crate::text;
 
 #[derive(Serialize)]
 pub struct Rendering {

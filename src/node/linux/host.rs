@@ -19,10 +19,9 @@ use tonic::transport::{Channel, Endpoint};
 use super::files::{Files, resolve};
 use super::{cri, probes, procfs};
 use crate::api::{NodeName, Token, digest, labels};
-use crate::node::{
-    BootTime, Container, ContainerState, Disk, Error, Host, LastWords, PathKind, Peer, Probe, ProbeAction, Sandbox,
-    Site,
-};
+use crate::manifest::{Probe, ProbeAction};
+use crate::node::{BootTime, Container, ContainerState, Disk, Error, Host, LastWords, PathKind, Sandbox};
+use crate::protocol::{Peer, Site};
 
 /// k3s comes first because its nodes often have Docker's containerd too, which has no CRI.
 const USUAL_SOCKETS: [&str; 5] = [

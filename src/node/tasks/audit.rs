@@ -5,8 +5,9 @@ use std::task::Poll;
 
 use super::preflight;
 use crate::api::{ContentHash, Drift, Moment, digest};
-use crate::node::{Audit, Error, Manifest, Node, Outcome, Report, Store};
-use crate::revision::differences;
+use crate::manifest::{Manifest, differences};
+use crate::node::{Error, Node, Store};
+use crate::protocol::{Audit, Outcome, Report};
 use crate::text;
 
 /// Leaves room in a report, which must not shorten it: the controller quotes its digest back.

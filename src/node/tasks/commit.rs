@@ -5,11 +5,10 @@ use std::time::Duration;
 
 use super::preflight;
 use crate::api::NodeName;
+use crate::manifest::Manifest;
 use crate::node::state::{Good, Swap};
-use crate::node::{
-    Commit, Error, MOST_SILENT_PEERS, Manifest, Node, Outcome, Peer, Permit, Refusal, Report, Standing, Store,
-    SwapPhase, Target, health,
-};
+use crate::node::{Error, Node, Store, SwapPhase, health};
+use crate::protocol::{Commit, MOST_SILENT_PEERS, Outcome, Peer, Permit, Refusal, Report, Standing, Target};
 
 /// A kubelet whose API server hangs takes some 40 s to start a static pod.
 pub(super) const WATCHDOG_PATIENCE: Duration = Duration::from_mins(1);

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use crate::manifest::Manifest;
 use crate::node::disk::At;
-use crate::node::{Error, Manifest, Node, Outcome, PathKind, Payload, Refusal, Store};
+use crate::node::{Error, Node, PathKind, Store};
+use crate::protocol::{Outcome, Payload, Refusal};
 
 /// Beyond the revision itself, for the state, the manifests and the new pod's first logs.
 const HEADROOM: u64 = 16 << 20;

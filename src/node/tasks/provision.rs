@@ -1,9 +1,10 @@
 //! Provision: lay a revision out for a node that no operator can reach yet.
 
 use super::sync;
+use crate::manifest::Manifest;
 use crate::node::directories::Directories;
 use crate::node::disk::At;
-use crate::node::{Disk, Error, Layout, Manifest};
+use crate::node::{Disk, Error, Layout};
 use crate::revision::{Content, Rendered};
 
 /// In place of the token that staging would have minted.

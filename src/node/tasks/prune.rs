@@ -1,7 +1,8 @@
 //! Prune: delete the directories of old revisions.
 
 use crate::api::ContentHash;
-use crate::node::{Error, Node, Outcome, Prune, Report, Store};
+use crate::node::{Error, Node, Store};
+use crate::protocol::{Outcome, Prune, Report};
 
 /// Whatever the order says, this keeps what runs, what is staged and what the node would fall back to.
 pub fn prune(node: &Node, order: &Prune) -> Result<Report, Error> {

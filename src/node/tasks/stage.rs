@@ -2,8 +2,10 @@
 
 use super::{preflight, takeover};
 use crate::api::Finding;
+use crate::manifest::Manifest;
 use crate::node::state::{Good, Staged};
-use crate::node::{Error, Manifest, Node, Outcome, Payload, Refusal, Report, Stage, Standing, Store, health};
+use crate::node::{Error, Node, Store, health};
+use crate::protocol::{Outcome, Payload, Refusal, Report, Stage, Standing};
 use crate::revision::Content;
 
 /// `content` is the revision that the order's payload names.

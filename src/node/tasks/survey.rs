@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::manifest::Manifest;
 use crate::node::disk::At;
-use crate::node::{Error, Manifest, Node, Store};
+use crate::node::{Error, Node, Store};
 
 /// Travels in the pod's log, since a manifest may not fit a termination message.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,8 @@ use serde_json::json;
 use crate::api::ContentHash;
 use crate::node::directories::{Tree, access};
 use crate::node::disk::At;
-use crate::node::{Disk, Error, Layout, Node, Outcome, Report, Store, SyncOrder};
+use crate::node::{Disk, Error, Layout, Node, Store};
+use crate::protocol::{Outcome, Report, SyncOrder};
 use crate::revision::Content;
 
 const CURRENT: &str = "..data";

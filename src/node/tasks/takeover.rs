@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use crate::api::{Adoption, ContentHash};
+use crate::manifest::differences;
 use crate::node::state::Good;
-use crate::node::{Error, Node, Outcome, Payload, Refusal, Store, health};
-use crate::revision::{Rendered, differences};
+use crate::node::{Error, Node, Store, health};
+use crate::protocol::{Outcome, Payload, Refusal};
+use crate::revision::Rendered;
 use crate::text;
 
 /// Makes the live manifest ours if the set allows it, and otherwise returns the refusal. The file is not touched:

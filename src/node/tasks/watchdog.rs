@@ -8,10 +8,11 @@ use tracing::{info, warn};
 
 use super::commit::WATCHDOG_PATIENCE;
 use crate::api::{FailureOutcome, Token};
+use crate::manifest::Manifest;
 use crate::node::health::Observation;
 use crate::node::redact::redact;
 use crate::node::state::{Good, Swap};
-use crate::node::{BootTime, ContainerState, Error, Manifest, Node, Sandbox, Store, SwapPhase};
+use crate::node::{BootTime, ContainerState, Error, Node, Sandbox, Store, SwapPhase};
 use crate::text;
 
 /// One exit can be bad luck, such as a port still held. The kubelet restarts at once, so the second comes soon.

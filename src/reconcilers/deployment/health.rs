@@ -10,10 +10,10 @@ use crate::reconcilers::conditions::{
 };
 use crate::text;
 
-pub(super) const NO_NODES: &str = "NoNodes";
+pub(crate) const NO_NODES: &str = "NoNodes";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
+pub(crate) enum Stage {
     Rolling,
     /// The last rollout has finished, whatever has become of its pods since.
     Settled,
@@ -22,11 +22,11 @@ pub(super) enum Stage {
     Idle(&'static str),
 }
 
-pub(super) fn is_updated(pod: &ReplicaView, hash: Option<&ContentHash>) -> bool {
+pub(crate) fn is_updated(pod: &ReplicaView, hash: Option<&ContentHash>) -> bool {
     pod.ends.is_none() && hash.is_some() && pod.hash.as_ref() == hash
 }
 
-pub(super) fn availability(seen: &DeploymentSnapshot, plan: &mut Plan) {
+pub(crate) fn availability(seen: &DeploymentSnapshot, plan: &mut Plan) {
     let is_removed = seen.object.spec.management_state == ManagementState::Removed;
     let replicas = if is_removed { 0 } else { wanted::replicas(seen) };
     let ready = seen.pods.iter().filter(|pod| pod.ready).count();
@@ -45,7 +45,7 @@ fn describe(pod: &ReplicaView) -> String {
 }
 
 /// `hash` is that of the latest revision's pod.
-pub(super) fn report(seen: &DeploymentSnapshot, stage: Stage, hash: Option<&ContentHash>, plan: &mut Plan) {
+pub(crate) fn report(seen: &DeploymentSnapshot, stage: Stage, hash: Option<&ContentHash>, plan: &mut Plan) {
     availability(seen, plan);
     let updated = seen.pods.iter().filter(|pod| is_updated(pod, hash)).count();
     plan.set.updated_replicas = Some(updated);

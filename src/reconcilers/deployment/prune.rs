@@ -7,7 +7,7 @@ use crate::reconcilers::conditions::PRUNE_CONTROLLER_DEGRADED;
 use crate::reconcilers::{Fact, Kind, Memory, Plan, Reconciler};
 use crate::revision::{Recipe, files_secret};
 
-pub(super) struct Pruner;
+pub(crate) struct Pruner;
 
 impl Reconciler for Pruner {
     const MANAGER: &'static str = "staticpod-prune";

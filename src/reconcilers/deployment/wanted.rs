@@ -12,20 +12,20 @@ use crate::revision::Rendered;
 /// Whoever selects a control-plane node means to run there.
 const CONTROL_PLANE_TAINTS: [&str; 2] = ["node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"];
 
-pub(super) fn replicas(seen: &DeploymentSnapshot) -> usize {
+pub(crate) fn replicas(seen: &DeploymentSnapshot) -> usize {
     seen.object.spec.replicas.unwrap_or(seen.nodes.len())
 }
 
-pub(super) fn lacks_nodes(seen: &DeploymentSnapshot) -> bool {
+pub(crate) fn lacks_nodes(seen: &DeploymentSnapshot) -> bool {
     seen.nodes.is_empty() && seen.object.spec.replicas != Some(0)
 }
 
-pub(super) fn selector(seen: &DeploymentSnapshot) -> Value {
+pub(crate) fn selector(seen: &DeploymentSnapshot) -> Value {
     json!({"matchLabels": {labels::DEPLOYMENT: seen.object.name()}})
 }
 
 /// The Deployment's spec, but for its strategy.
-pub(super) fn spec(seen: &DeploymentSnapshot, rendered: &Rendered) -> Value {
+pub(crate) fn spec(seen: &DeploymentSnapshot, rendered: &Rendered) -> Value {
     const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
     let (asked, metadata) = (&seen.object.spec, &rendered.pod["metadata"]);
     let mut pod = rendered.pod["spec"].clone();
@@ -68,7 +68,7 @@ fn edit_list(root: &mut Value, path: &[&str], edit: impl FnOnce(&mut Vec<Value>)
 
 /// With one pod to a node, a new pod has room only once an old one has gone, so there is no surge. A pod that has no
 /// node to go to would use up `maxUnavailable` for ever, so each such pod adds one.
-pub(super) fn strategy(seen: &DeploymentSnapshot, spec: &Value) -> Value {
+pub(crate) fn strategy(seen: &DeploymentSnapshot, spec: &Value) -> Value {
     let (replicas, pod) = (replicas(seen), &spec["template"]["spec"]);
     let serves = |node: &NodeView| seen.pods.iter().any(|pod| pod.ready && pod.node.as_ref() == Some(&node.name));
     let open = seen.nodes.iter().filter(|node| takes(node, pod)).count();
@@ -91,7 +91,7 @@ pub(super) fn strategy(seen: &DeploymentSnapshot, spec: &Value) -> Value {
 
 /// A pod to move from a node that has left the selector to one that has none. Node affinity does not stop a running
 /// pod, and a replica set that shrinks takes no account of it. There is none until the last one's successor is ready.
-pub(super) fn stray<'a>(seen: &'a DeploymentSnapshot, spec: &Value) -> Option<&'a ReplicaView> {
+pub(crate) fn stray<'a>(seen: &'a DeploymentSnapshot, spec: &Value) -> Option<&'a ReplicaView> {
     let is_at_rest = seen.pods.len() == seen.nodes.len() && seen.pods.iter().all(|pod| pod.ready);
     if seen.object.spec.replicas.is_some() || !is_at_rest {
         return None;
@@ -127,7 +127,7 @@ fn seal(spec: &Value, generation: i64) -> String {
 }
 
 /// Whether `found` is what was written for `spec`, by this very object.
-pub(super) fn is_intact(seen: &DeploymentSnapshot, found: &DeploymentView, spec: &Value) -> bool {
+pub(crate) fn is_intact(seen: &DeploymentSnapshot, found: &DeploymentView, spec: &Value) -> bool {
     let metadata = &found.metadata;
     let written = metadata.annotations.as_ref().and_then(|annotations| annotations.get(labels::SEAL));
     written == Some(&seal(spec, metadata.generation.unwrap_or_default()))
@@ -135,7 +135,7 @@ pub(super) fn is_intact(seen: &DeploymentSnapshot, found: &DeploymentView, spec:
 }
 
 /// The whole object, since an apply would leave the fields that a hand edit has added. Others' metadata is kept.
-pub(super) fn object(seen: &DeploymentSnapshot, spec: &Value) -> Value {
+pub(crate) fn object(seen: &DeploymentSnapshot, spec: &Value) -> Value {
     let found = seen.own_deployment().map(|found| &found.metadata);
     let fresh = json!({"name": seen.object.name(), "namespace": seen.object.operand_namespace()});
     let mut metadata = found.map_or(fresh, |found| json!(found));

@@ -39,7 +39,7 @@ pub enum MachineEffect {
 }
 
 impl MachineEffect {
-    pub(super) fn edit(machine: &MachineView, mut patch: Value) -> Self {
+    pub(crate) fn edit(machine: &MachineView, mut patch: Value) -> Self {
         patch["metadata"]["resourceVersion"] = json!(machine.resource_version);
         Self::Edit { namespace: machine.namespace.clone(), name: machine.name.clone(), patch }
     }
@@ -51,7 +51,7 @@ impl MachineEffect {
 }
 
 /// The patch that takes the hooks of these StaticPodSets off, and leaves every other.
-pub(super) fn without_hooks(machine: &MachineView, sets: &[&str]) -> Value {
+pub(crate) fn without_hooks(machine: &MachineView, sets: &[&str]) -> Value {
     let is_theirs = |hook: &Value| {
         let set = hook["name"].as_str().and_then(|name| name.strip_prefix(labels::HOOK_PREFIX));
         set.is_some_and(|set| sets.contains(&set))
@@ -61,7 +61,7 @@ pub(super) fn without_hooks(machine: &MachineView, sets: &[&str]) -> Value {
 }
 
 /// The Machine's finalizers, less those of these ControlPlaneSets.
-pub(super) fn without_finalizers(machine: &MachineView, sets: &[&str]) -> Value {
+pub(crate) fn without_finalizers(machine: &MachineView, sets: &[&str]) -> Value {
     let is_theirs =
         |finalizer: &str| finalizer.strip_prefix(labels::FINALIZER_PREFIX).is_some_and(|set| sets.contains(&set));
     machine.finalizers.iter().map(String::as_str).filter(|finalizer| !is_theirs(finalizer)).collect()
@@ -80,13 +80,13 @@ pub enum MachineFact {
 #[derive(Clone, Debug, Default)]
 pub struct MachineMemory {
     /// By a hash of the Machine that was tried.
-    pub(super) trials: BTreeMap<ContentHash, Trial>,
+    pub(crate) trials: BTreeMap<ContentHash, Trial>,
     /// The name and the error of the last create that failed.
     pub failed_create: Option<(String, String)>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Trial {
+pub(crate) struct Trial {
     /// The `providerSpec` as the server would store it, or the server's refusal.
     pub outcome: Result<Value, String>,
     pub at: Moment,

@@ -9,7 +9,7 @@ use crate::cache::{Fleet, MachineView};
 ///
 /// An index keeps its number, however high. A shortfall takes the indexes of Machines that are being deleted, and
 /// then the lowest unused numbers.
-pub(super) fn wanted(set: &ControlPlaneSet, fleet: &Fleet, records: &[Replacement]) -> BTreeSet<u32> {
+pub(crate) fn wanted(set: &ControlPlaneSet, fleet: &Fleet, records: &[Replacement]) -> BTreeSet<u32> {
     let held = |is_deleting: bool| -> BTreeSet<u32> {
         let machines = fleet.iter().filter(|machine| machine.is_selected_by(set));
         machines.filter(|machine| machine.is_deleting() == is_deleting).filter_map(MachineView::index).collect()

@@ -2,13 +2,11 @@
 //! behind when it is deleted.
 
 mod control_plane;
-mod effect;
-mod gate;
-mod indexes;
+pub(crate) mod effect;
+pub(crate) mod indexes;
 mod leftovers;
 
 pub use effect::{MachineEffect, MachineFact, MachineMemory};
-pub(super) use gate::DeletionGate;
 pub use leftovers::{Sweep, leftovers};
 
 use super::Planner;
@@ -20,7 +18,7 @@ pub const CONTROL_PLANE_PLANNERS: [Planner<ControlPlaneSnapshot>; 2] =
     [Planner::of::<control_plane::Replacer>(false), Planner::of::<StatusReconciler<ControlPlaneSnapshot>>(false)];
 
 /// Why no Machine can be seen, if waiting will not cure it.
-fn blindness(access: MachineAccess) -> Option<(&'static str, String)> {
+pub(crate) fn blindness(access: MachineAccess) -> Option<(&'static str, String)> {
     let switch = "run `kubectl apply -k manifests/machines`, or set the chart's machines.enabled";
     match access {
         MachineAccess::Off => Some((urgent::MACHINES_OFF, format!("support for Machines is off; {switch}"))),

@@ -8,19 +8,20 @@ use serde_json::{Value, json};
 use super::{Plan, Published, Revisioned};
 use crate::api::ContentHash;
 use crate::cache::Snapshot;
+use crate::manifest::{Facts, Reference};
 use crate::reconcilers::{Effect, Memory};
-use crate::revision::{Content, Facts, Invalid, Reference, Rendered};
+use crate::revision::{Content, Invalid, Rendered};
 
 /// What refused the pod, such as a namespace's policy, may be put right without our being told.
 const RETRY: Duration = Duration::from_secs(15);
 
 /// A pod to be judged, and where it stands if that is worth saying beside a refusal.
-pub(in crate::reconcilers) struct Specimen {
+pub(crate) struct Specimen {
     pod: Value,
     place: String,
 }
 
-pub(super) fn admit<S: Revisioned>(
+pub(crate) fn admit<S: Revisioned>(
     seen: &S,
     memory: &Memory,
     plan: &mut Plan<S>,
@@ -53,11 +54,11 @@ fn named(rendered: Rendered) -> Value {
     pod
 }
 
-pub(super) fn replica(content: &Content) -> Result<Specimen, Invalid> {
+pub(crate) fn replica(content: &Content) -> Result<Specimen, Invalid> {
     Ok(Specimen { pod: named(content.render_replica()?), place: String::new() })
 }
 
-pub(super) fn mirrors(seen: &Snapshot, content: &Content) -> Result<Vec<Specimen>, Invalid> {
+pub(crate) fn mirrors(seen: &Snapshot, content: &Content) -> Result<Vec<Specimen>, Invalid> {
     let mirror = |(node, rendered): (String, Rendered)| {
         let (hash, mut pod) = (json!(rendered.hash), named(rendered));
         pod["metadata"]["annotations"]["kubernetes.io/config.mirror"] = hash;

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use super::admit::{self, Specimen};
-use super::{Plan, Published, assign, live};
+use super::{Plan, Published, live};
 use crate::api::{Publication, RevisionedDeploymentStatus, StaticPodSetStatus};
 use crate::cache::{DeploymentSnapshot, Snapshot, Stock, Visibility};
+use crate::kinds::static_pod_set::revision::assign;
 use crate::reconcilers::status::Folded;
 use crate::revision::{Content, Invalid, Observed, Recipe};
 
-pub(in crate::reconcilers) trait Revisioned: Folded {
+pub(crate) trait Revisioned: Folded {
     /// How long the edits of a burst may be apart.
     const QUIET: Duration;
 

@@ -4,13 +4,13 @@ use super::publish::{confirm_inputs, gather};
 use super::{Published, RevisionReconciler};
 use crate::api::LiveContent;
 use crate::cache::Snapshot;
-use crate::node::pod::live_secret;
+use crate::protocol::pod::live_secret;
 use crate::reconcilers::objects::immutable_secret;
 use crate::reconcilers::{Kind, Plan};
 use crate::revision::{Observed, Recipe, assemble_live, assemble_sound_live};
 
 /// A source that has gone is invalid input, and the nodes keep its last content.
-pub(super) fn publish(seen: &Snapshot, observed: &Observed, plan: &mut Plan<RevisionReconciler>) -> Published {
+pub(crate) fn publish(seen: &Snapshot, observed: &Observed, plan: &mut Plan<RevisionReconciler>) -> Published {
     if seen.set.spec.live_volumes.is_empty() {
         plan.set.live = None;
         return Published::Yes;

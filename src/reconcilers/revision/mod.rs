@@ -1,8 +1,7 @@
 //! revision: snapshot the inputs, and say what each node should run.
 
 mod admit;
-mod assign;
-mod kinds;
+pub(crate) mod kinds;
 mod live;
 mod observe;
 mod publish;
@@ -20,7 +19,7 @@ use crate::cache::{Snapshot, Visibility};
 
 type Plan<'a, S> = super::Plan<'a, RevisionReconciler<S>>;
 
-pub(super) struct RevisionReconciler<S = Snapshot>(PhantomData<S>);
+pub(crate) struct RevisionReconciler<S = Snapshot>(PhantomData<S>);
 
 /// How far publishing the wanted content has got.
 enum Published {
@@ -54,11 +53,11 @@ impl<S: Revisioned> Reconciler for RevisionReconciler<S> {
                  static-pod-operator --namespace {namespace} --clusterrole static-pod-operator-operands \
                  --serviceaccount {account}"
             );
-            return settle(plan, &[(urgent::FORBIDDEN, message)]);
+            return settle(seen, plan, &[(urgent::FORBIDDEN, message)]);
         }
         if seen.recipe().management_state != ManagementState::Managed {
             observe::report(seen, plan, &[]);
-            return settle(plan, &[]);
+            return settle(seen, plan, &[]);
         }
         let values = observe::observe(seen, plan);
         let (published, fresh) = publish::publish(seen, values.as_ref(), memory, plan);
@@ -69,7 +68,7 @@ impl<S: Revisioned> Reconciler for RevisionReconciler<S> {
             Published::Yes => {}
             Published::Invalid(message) => problems.insert(0, message),
         }
-        settle(plan, &problems.iter().map(|line| (urgent::INVALID_INPUT, line.clone())).collect::<Vec<_>>());
+        settle(seen, plan, &problems.iter().map(|line| (urgent::INVALID_INPUT, line.clone())).collect::<Vec<_>>());
         if memory.error.is_none() {
             warn_if_new(seen, plan, Self::DEGRADED, "InvalidInput");
         }
@@ -85,7 +84,8 @@ fn warn_if_new<S: Revisioned>(seen: &S, plan: &mut Plan<S>, kind: &str, reason: 
     }
 }
 
-fn settle<S: Revisioned>(plan: &mut Plan<S>, problems: &[(&str, String)]) {
+fn settle<S: Revisioned>(seen: &S, plan: &mut Plan<S>, problems: &[(&str, String)]) {
+    (plan.set.published_generation, plan.set.blocked) = (seen.subject().metadata().generation, !problems.is_empty());
     plan.condition(REVISION_CONTROLLER_PROGRESSING, false, AS_EXPECTED, "");
     plan.problems(REVISION_CONTROLLER_DEGRADED, problems);
 }

@@ -16,14 +16,14 @@ const LONGEST_VALUE_SHOWN: usize = 4096;
 
 type Problem = (&'static str, String);
 
-pub(super) struct Values {
+pub(crate) struct Values {
     pub observed: Observed,
     /// Why no revision can be made from them.
     pub lack: Option<String>,
 }
 
 /// `None` if it takes another plan to have recorded values.
-pub(super) fn observe<S: Revisioned>(seen: &S, plan: &mut Plan<S>) -> Option<Values> {
+pub(crate) fn observe<S: Revisioned>(seen: &S, plan: &mut Plan<S>) -> Option<Values> {
     let (recipe, stock) = (seen.recipe(), seen.stock());
     let recorded = plan.set.inputs_hash.as_ref().map(|hash| recipe.observed_secret(hash));
     let last = match recorded.as_ref().and_then(|secret| stock.inputs.get(secret)) {
@@ -98,7 +98,7 @@ pub(super) fn observe<S: Revisioned>(seen: &S, plan: &mut Plan<S>) -> Option<Val
 }
 
 /// An object that has never had inputs does without the condition.
-pub(super) fn report<S: Revisioned>(seen: &S, plan: &mut Plan<S>, problems: &[Problem]) {
+pub(crate) fn report<S: Revisioned>(seen: &S, plan: &mut Plan<S>, problems: &[Problem]) {
     if !seen.recipe().inputs.is_empty() || seen.subject().condition(CONFIG_OBSERVATION_DEGRADED).is_some() {
         plan.problems(CONFIG_OBSERVATION_DEGRADED, problems);
         warn_if_new(seen, plan, CONFIG_OBSERVATION_DEGRADED, "InputUnusable");

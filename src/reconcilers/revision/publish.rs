@@ -21,7 +21,7 @@ use crate::text;
 const FOLD_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Also returns the latest revision's content, if that is what is wanted, since the cache may not have it yet.
-pub(super) fn publish<S: Revisioned>(
+pub(crate) fn publish<S: Revisioned>(
     seen: &S,
     values: Option<&Values>,
     memory: &Memory,
@@ -114,7 +114,7 @@ fn found<'a>(seen: &'a impl Revisioned, input: &InputRef) -> Option<&'a Input> {
 }
 
 /// With a cache that is behind on an input, a plan would publish old content as new.
-pub(super) fn confirm_inputs<S: Revisioned>(seen: &S, plan: &mut Plan<S>, live: bool) {
+pub(crate) fn confirm_inputs<S: Revisioned>(seen: &S, plan: &mut Plan<S>, live: bool) {
     for object in inputs_by_liveness(seen.recipe(), live) {
         let version = found(seen, &object).map(|input| input.resource_version.clone());
         plan.confirm(Fact::Version { object, version });
@@ -122,7 +122,7 @@ pub(super) fn confirm_inputs<S: Revisioned>(seen: &S, plan: &mut Plan<S>, live: 
 }
 
 /// Assembles the live volumes, or everything else.
-pub(super) fn gather<S: Revisioned>(
+pub(crate) fn gather<S: Revisioned>(
     seen: &S,
     plan: &mut Plan<S>,
     live: bool,

@@ -14,7 +14,7 @@ use crate::revision::inputs_by_liveness;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// Whether the set and its inputs have been left alone for long enough.
-pub(super) fn is_quiet<S: Revisioned>(seen: &S, memory: &Memory, plan: &mut Plan<S>) -> bool {
+pub(crate) fn is_quiet<S: Revisioned>(seen: &S, memory: &Memory, plan: &mut Plan<S>) -> bool {
     let announced = seen.subject().condition(REVISION_CONTROLLER_PROGRESSING).filter(|said| said.is_true());
     if announced.is_some_and(|said| plan.is_due(said.last_transition_time + LONGEST_WAIT)) {
         return true;

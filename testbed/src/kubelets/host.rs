@@ -1,9 +1,9 @@
 //! A container runtime that runs nothing, and a clock that moves only when its kubelet ticks.
 
 use static_pod_operator::api::{NodeName, Token};
-use static_pod_operator::node::{
-    BootTime, Container, ContainerState, Error, Host, LastWords, Manifest, PathKind, Peer, Probe, Sandbox,
-};
+use static_pod_operator::manifest::{Manifest, Probe};
+use static_pod_operator::node::{BootTime, Container, ContainerState, Error, Host, LastWords, PathKind, Sandbox};
+use static_pod_operator::protocol::Peer;
 
 use super::{BROKEN_FLAG, Machine, Shared};
 

@@ -9,9 +9,11 @@ use http::Method;
 use serde_json::{Value, json};
 use static_pod_operator::api::labels::{self, Role};
 use static_pod_operator::api::{Paths, digest};
+use static_pod_operator::manifest::Manifest;
 use static_pod_operator::node::linux::Files;
 use static_pod_operator::node::tasks::{self, Watchdog};
-use static_pod_operator::node::{Disk, Error, Layout, Manifest, Node, Order, Report, Site, Task};
+use static_pod_operator::node::{Disk, Error, Layout, Node};
+use static_pod_operator::protocol::{Order, Report, Site, Task};
 use static_pod_operator::revision::Content;
 
 use super::host::{FakeHost, Operand};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 /// The domain of each index, given the one that it is in now. No two domains' shares differ by more than one, and
 /// as few indexes move as that allows. Earlier ones have the first claim to stay.
-pub(super) fn spread<'a>(domains: &[&'a str], present: &[Option<&str>]) -> Vec<Option<&'a str>> {
+pub(crate) fn spread<'a>(domains: &[&'a str], present: &[Option<&str>]) -> Vec<Option<&'a str>> {
     let mut shares: BTreeMap<&'a str, usize> = domains.iter().map(|domain| (*domain, 0)).collect();
     let Some(fair) = present.len().checked_div(shares.len()) else { return vec![None; present.len()] };
     let mut extras = present.len() % shares.len();

@@ -6,7 +6,7 @@ use crate::cache::{ControlPlaneSnapshot, MachineView};
 use crate::reconcilers::conditions::urgent;
 use crate::text;
 
-pub(super) fn find(seen: &ControlPlaneSnapshot, variants: &Variants, slots: &[Slot]) -> Vec<Problem> {
+pub(crate) fn find(seen: &ControlPlaneSnapshot, variants: &Variants, slots: &[Slot]) -> Vec<Problem> {
     let selected = || seen.fleet.iter().filter(|machine| machine.is_selected_by(&seen.set));
     let mut halts: Vec<Problem> = selected().filter_map(|machine| owned_elsewhere(seen, machine)).collect();
     halts.extend(variants.invalid.iter().map(|why| (urgent::INVALID_INPUT, why.clone())));
@@ -27,7 +27,7 @@ pub(super) fn find(seen: &ControlPlaneSnapshot, variants: &Variants, slots: &[Sl
     halts
 }
 
-pub(super) fn is_contested(halts: &[Problem]) -> bool {
+pub(crate) fn is_contested(halts: &[Problem]) -> bool {
     halts.iter().any(|(reason, _)| *reason == urgent::ALREADY_OWNED)
 }
 

@@ -29,7 +29,7 @@ use crate::reconcilers::{Effect, Fact, Memory, Reconciler};
 type Plan<'a> = crate::reconcilers::Plan<'a, Replacer>;
 type Problem = (&'static str, String);
 
-pub(super) struct Replacer;
+pub(crate) struct Replacer;
 
 impl Reconciler for Replacer {
     const MANAGER: &'static str = "staticpod-control-plane";

@@ -18,7 +18,7 @@ const LONGEST_FLIGHT: Duration = Duration::from_secs(90);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
 /// Drops the records that have done their job.
-pub(super) fn settle(seen: &ControlPlaneSnapshot, plan: &mut Plan) {
+pub(crate) fn settle(seen: &ControlPlaneSnapshot, plan: &mut Plan) {
     let mut records = std::mem::take(&mut plan.set.replacements);
     records.retain_mut(|record| {
         if !record.created && seen.fleet.iter().any(|machine| machine.name == record.name) {
@@ -31,7 +31,7 @@ pub(super) fn settle(seen: &ControlPlaneSnapshot, plan: &mut Plan) {
 }
 
 /// Asks for the slot's new Machine, unless it was asked for a moment ago.
-pub(super) fn request(seen: &ControlPlaneSnapshot, variants: &Variants, slot: &Slot, plan: &mut Plan) {
+pub(crate) fn request(seen: &ControlPlaneSnapshot, variants: &Variants, slot: &Slot, plan: &mut Plan) {
     let Some(variant) = variants.get(slot.domain) else { return };
     let (name, requests) = match &slot.record {
         Some(record) if !plan.is_due(record.last_request_time + backoff(record.requests)) => return,

@@ -11,14 +11,14 @@ use crate::text;
 
 const SETTLED: &str = "AllMachinesUpdated";
 
-pub(super) fn blind(problem: Problem, plan: &mut Plan) {
+pub(crate) fn blind(problem: Problem, plan: &mut Plan) {
     for kind in [MACHINES_AVAILABLE, MACHINES_PROGRESSING, MACHINES_UPGRADEABLE] {
         plan.condition(kind, ConditionStatus::Unknown, problem.0, "the operator cannot see the Machines");
     }
     plan.problems(MACHINES_DEGRADED, &[problem]);
 }
 
-pub(super) fn report(
+pub(crate) fn report(
     seen: &ControlPlaneSnapshot,
     memory: &Memory,
     slots: &[Slot],

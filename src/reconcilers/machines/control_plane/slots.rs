@@ -7,7 +7,7 @@ use crate::api::{Moment, Replacement, labels};
 use crate::cache::{ControlPlaneSnapshot, MachineView};
 use crate::reconcilers::machines::indexes;
 
-pub(super) struct Slot<'a> {
+pub(crate) struct Slot<'a> {
     pub index: u32,
     /// Otherwise it is one too many, and holds only Machines that are being deleted.
     pub is_wanted: bool,
@@ -19,7 +19,7 @@ pub(super) struct Slot<'a> {
     pub record: Option<Replacement>,
 }
 
-pub(super) struct Occupant<'a> {
+pub(crate) struct Occupant<'a> {
     pub machine: &'a MachineView,
     pub domain: Option<&'a str>,
     pub is_ready: bool,
@@ -50,7 +50,7 @@ impl<'a> Slot<'a> {
 }
 
 /// In order of index.
-pub(super) fn arrange<'a>(
+pub(crate) fn arrange<'a>(
     seen: &'a ControlPlaneSnapshot,
     variants: &Variants<'a>,
     records: &[Replacement],

@@ -9,7 +9,7 @@ use crate::api::Strategy;
 use crate::cache::{ControlPlaneSnapshot, MachineView};
 use crate::text;
 
-pub(super) enum Step<'a> {
+pub(crate) enum Step<'a> {
     /// Under the recorded name, if there is one.
     Create,
     Delete {
@@ -23,7 +23,7 @@ pub(super) enum Step<'a> {
 }
 
 /// A step for each slot.
-pub(super) fn decide<'a>(seen: &ControlPlaneSnapshot, slots: &[Slot<'a>]) -> Vec<Step<'a>> {
+pub(crate) fn decide<'a>(seen: &ControlPlaneSnapshot, slots: &[Slot<'a>]) -> Vec<Step<'a>> {
     let is_rolling = seen.set.spec.strategy == Strategy::RollingUpdate;
     let mut steps: Vec<Step> = slots.iter().map(|slot| need(slot, is_rolling)).collect();
     if !is_rolling {

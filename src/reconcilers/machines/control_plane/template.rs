@@ -13,7 +13,7 @@ use crate::reconcilers::{Effect, MachineEffect, Memory};
 /// What refused the Machine, such as a missing namespace, may be put right without our being told.
 const RETRY: Duration = Duration::from_secs(15);
 
-pub(super) struct Variant<'a> {
+pub(crate) struct Variant<'a> {
     domain: Option<&'a FailureDomain>,
     template: MachineTemplate,
     /// Of the `providerSpec` as it was written.
@@ -22,7 +22,7 @@ pub(super) struct Variant<'a> {
     defaulted: Option<Value>,
 }
 
-pub(super) struct Variants<'a> {
+pub(crate) struct Variants<'a> {
     all: Vec<Variant<'a>>,
     /// Why no Machine can be made.
     pub invalid: Vec<String>,

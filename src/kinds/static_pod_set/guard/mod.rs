@@ -7,16 +7,16 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::conditions::{DRIFT_DEGRADED, GUARD_CONTROLLER_DEGRADED};
-use super::disruption::keep_budget;
-use super::objects::{budget_name, fresh_id, pod_name, site, task_pod};
-use super::{Fact, Kind, Memory, Plan, Reconciler};
 use crate::api::labels::{self, Role};
 use crate::api::{
     ContentHash, GuardRecord, Guarding, ManagementState, NodeName, NodeStatus, StaticPodSet, StaticPodSetStatus,
 };
 use crate::cache::{BudgetView, NodeView, PodView, Snapshot, Visibility};
-use crate::node::{Order, Task};
+use crate::protocol::{Order, Task};
+use crate::reconcilers::conditions::{DRIFT_DEGRADED, GUARD_CONTROLLER_DEGRADED};
+use crate::reconcilers::disruption::keep_budget;
+use crate::reconcilers::objects::{budget_name, fresh_id, pod_name, site, task_pod};
+use crate::reconcilers::{Fact, Kind, Memory, Plan, Reconciler};
 
 /// A kubelet that rejects every guard must not be sent a new one at once, for ever.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
@@ -24,7 +24,7 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 /// A new guard is soon Ready. Until this long has passed, it is not worth a write to say that it is not.
 const FIRST_PROBE: Duration = Duration::from_secs(5);
 
-pub(super) struct GuardReconciler;
+pub(crate) struct GuardReconciler;
 
 /// A lone node has no peer to protect, and a guard would only block its drain. With a `minAvailable` above one,
 /// being alone means that the others have been lost.
@@ -35,7 +35,7 @@ pub fn is_guarded(set: &StaticPodSet) -> bool {
 }
 
 /// The set's PodDisruptionBudget, unless another object has its name.
-pub(super) fn own_budget(seen: &Snapshot) -> Option<&BudgetView> {
+pub(crate) fn own_budget(seen: &Snapshot) -> Option<&BudgetView> {
     seen.budget.as_deref().filter(|budget| budget.owner.as_ref().is_some_and(|owner| owner.is(&*seen.set)))
 }
 

@@ -3,7 +3,7 @@
 use super::{Member, Plan};
 use crate::api::{FailureOutcome, Installation, Phase, Silence};
 use crate::cache::{Ending, Snapshot};
-use crate::node::{Failure, Outcome, Refusal, Report, Standing};
+use crate::protocol::{Failure, Outcome, Refusal, Report, Standing};
 use crate::reconcilers::objects::fit;
 use crate::text;
 

@@ -28,14 +28,14 @@ pub enum ProbeAction {
 impl Manifest {
     /// Reads JSON or YAML. `None` if it is not a mapping.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
-        crate::yaml::as_the_kubelet_reads(bytes).filter(Value::is_object).map(Self)
+        super::yaml::as_the_kubelet_reads(bytes).filter(Value::is_object).map(Self)
     }
 
     pub fn as_value(&self) -> &Value {
         &self.0
     }
 
-    pub(super) fn is_called(&self, name: &str) -> bool {
+    pub(crate) fn is_called(&self, name: &str) -> bool {
         self.0["kind"] == "Pod" && self.0["metadata"]["name"] == name
     }
 
@@ -50,7 +50,7 @@ impl Manifest {
     }
 
     /// Whether it is as [`Manifest::sealed`] left it.
-    pub(super) fn is_intact(&self) -> bool {
+    pub(crate) fn is_intact(&self) -> bool {
         self.0["metadata"]["annotations"][labels::SEAL] == self.fingerprint().as_str()
     }
 
@@ -72,7 +72,7 @@ impl Manifest {
     }
 
     /// The file to give the kubelet. JSON, which it reads whatever the extension, has none of YAML's ambiguities.
-    pub(super) fn sealed(mut self, token: &Token) -> String {
+    pub(crate) fn sealed(mut self, token: &Token) -> String {
         self.annotate(labels::TOKEN, token.as_str());
         self.annotate(labels::SEAL, self.fingerprint().as_str());
         format!("{:#}\n", self.0)
@@ -111,7 +111,7 @@ impl Manifest {
     }
 
     /// The probed ports on which a peer's pod should answer at its node's address.
-    pub(super) fn public_ports(&self) -> impl Iterator<Item = u16> {
+    pub(crate) fn public_ports(&self) -> impl Iterator<Item = u16> {
         let is_loopback = |host: &str| host == "localhost" || host == "::1" || host.starts_with("127.");
         self.services()
             .filter_map(|(_, probe)| probe.filter(|_| self.0["spec"]["hostNetwork"] == true))

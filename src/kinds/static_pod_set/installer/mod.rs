@@ -21,19 +21,18 @@ mod schedule;
 mod silence;
 
 use self::member::Member;
-pub(super) use self::member::{LEAVING, availability};
-use super::conditions::{
-    FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED,
-    NODE_INSTALLER_PROGRESSING, NODE_INSTALLER_UPGRADEABLE, REVISION_CONTROLLER_DEGRADED, STATIC_PODS_AVAILABLE,
-    STATIC_PODS_DEGRADED,
-};
-use super::{Memory, Reconciler};
+pub(crate) use self::member::{LEAVING, availability};
 use crate::api::{Installation, ManagementState, NodeStatus, Progress, StaticPodSetStatus};
 use crate::cache::{Snapshot, Visibility};
+use crate::reconcilers::conditions::{
+    FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
+    NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED,
+};
+use crate::reconcilers::{Memory, Reconciler};
 
-type Plan<'a> = super::Plan<'a, Installer>;
+type Plan<'a> = crate::reconcilers::Plan<'a, Installer>;
 
-pub(super) struct Installer;
+pub(crate) struct Installer;
 
 impl Reconciler for Installer {
     const MANAGER: &'static str = "staticpod-installer";
@@ -60,12 +59,10 @@ impl Reconciler for Installer {
 
     fn plan(seen: &Snapshot, memory: &Memory, plan: &mut Plan) {
         let status = seen.set.status();
-        // Until the other two have seen this spec, membership and desired revisions may belong to the last one.
-        let is_current = [NODE_CONTROLLER_DEGRADED, REVISION_CONTROLLER_DEGRADED].iter().all(|kind| {
-            status.condition(kind).is_some_and(|said| said.observed_generation == seen.set.metadata.generation)
-        });
+        let is_current = seen.set.is_assigned();
         if is_current {
             plan.set.observed_revision = status.publication.latest_available_revision;
+            plan.set.reported_generation = seen.set.metadata.generation;
         }
         if seen.visibility != Visibility::Visible {
             if is_current {

@@ -10,16 +10,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::effect::without_hooks;
-use super::{MachineEffect, blindness, indexes};
+use super::installer;
 use crate::api::{
     ControlPlaneSet, Departure, ManagementState, NodeName, NodeStatus, StaticPodSetStatus, Strategy, Subject, labels,
 };
 use crate::cache::{MachineAccess, MachineView, Snapshot, Visibility};
-use crate::reconcilers::conditions::{
-    DELETION_GATE_DEGRADED, DELETION_GATE_PROGRESSING, NODE_CONTROLLER_DEGRADED, REVISION_CONTROLLER_DEGRADED,
-};
-use crate::reconcilers::{Effect, Fact, Memory, Reconciler, Witness, installer};
+use crate::reconcilers::conditions::{DELETION_GATE_DEGRADED, DELETION_GATE_PROGRESSING};
+use crate::reconcilers::machines::effect::without_hooks;
+use crate::reconcilers::machines::{MachineEffect, blindness, indexes};
+use crate::reconcilers::{Effect, Fact, Memory, Reconciler, Witness};
 use crate::text;
 
 const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
@@ -27,7 +26,7 @@ const BEHIND: &str = "does not run the revision that it should";
 
 type Plan<'a> = crate::reconcilers::Plan<'a, DeletionGate>;
 
-pub(in crate::reconcilers) struct DeletionGate;
+pub(crate) struct DeletionGate;
 
 impl Reconciler for DeletionGate {
     const MANAGER: &'static str = "staticpod-deletion-gate";
@@ -64,11 +63,7 @@ impl Reconciler for DeletionGate {
         plan.problems(DELETION_GATE_DEGRADED, problem.as_slice());
 
         let deleted = hook_members(seen, plan);
-        // Until the other two have seen this spec, membership and desired revisions may belong to the last one.
-        let is_current = [NODE_CONTROLLER_DEGRADED, REVISION_CONTROLLER_DEGRADED].iter().all(|kind| {
-            let said = seen.set.status().condition(kind);
-            said.is_some_and(|said| said.observed_generation == seen.set.metadata.generation)
-        });
+        let is_current = seen.set.is_assigned();
         if !is_current {
             return;
         }

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use super::RevisionReconciler;
 use crate::api::labels::Role;
 use crate::api::{Desire, NodeName, NodeStatus, Revision};
 use crate::cache::Snapshot;
 use crate::reconcilers::Plan;
+use crate::reconcilers::revision::RevisionReconciler;
 use crate::revision::Content;
 
 /// Returns what blocks single nodes, or `None` while a revision's content is still being fetched. `fresh` is the
 /// latest revision's content, if the caller has it.
-pub(super) fn assign(
+pub(crate) fn assign(
     seen: &Snapshot,
     fresh: Option<&Content>,
     plan: &mut Plan<RevisionReconciler>,

@@ -4,7 +4,7 @@ use super::{GuardReconciler, SHORTEST_LIFE, resident_hash, resident_pod};
 use crate::api::labels::Role;
 use crate::api::{Drift, DriftPolicy, ManagementState, NodeStatus};
 use crate::cache::{PodView, Snapshot};
-use crate::node::{Audit, Outcome, Report, Task};
+use crate::protocol::{Audit, Outcome, Report, Task};
 use crate::reconcilers::conditions::{DRIFT_DEGRADED, urgent};
 use crate::reconcilers::objects::{MESSAGE_BYTES, fresh_id, pod_name};
 use crate::reconcilers::{Kind, Plan};

@@ -10,9 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Error;
 use crate::api::{Adoption, ContentHash, Drift, FailureOutcome, Finding, NodeName, Paths, Revision, Token, Uid};
-use crate::revision::Facts;
+use crate::manifest::Facts;
+use crate::node::Error;
 use crate::text;
 
 const FORMAT_VERSION: u64 = 1;
@@ -278,13 +278,13 @@ impl Report {
 }
 
 /// JSON with a `formatVersion`.
-pub(super) fn stamp(value: &impl Serialize) -> String {
+pub(crate) fn stamp(value: &impl Serialize) -> String {
     let mut value = json!(value);
     value["formatVersion"] = json!(FORMAT_VERSION);
     value.to_string()
 }
 
-pub(super) fn read_stamped<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, Error> {
+pub(crate) fn read_stamped<T: DeserializeOwned>(what: &str, bytes: &[u8]) -> Result<T, Error> {
     let unreadable = |problem: String| Error::Format { what: what.into(), problem };
     let value: Value = serde_json::from_slice(bytes).map_err(|error| unreadable(error.to_string()))?;
     match value["formatVersion"].as_u64() {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Member, Plan};
 use crate::api::ManagementState;
 use crate::cache::Snapshot;
-use crate::node::{Outcome, Report, SyncOrder, Task};
+use crate::protocol::{Outcome, Report, SyncOrder, Task};
 use crate::reconcilers::Kind;
 use crate::reconcilers::objects::{sync_pod, task_pod};
 use crate::text;

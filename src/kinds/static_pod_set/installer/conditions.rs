@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::member::Want;
 use super::reports::{POD_FAILED, POD_LOST, is_preflight};
 use super::{Member, Plan, live};
-use crate::api::{Condition, ConditionStatus, FailureOutcome, ManagementState, Moment, Phase};
+use crate::api::{ConditionStatus, FailureOutcome, ManagementState, Moment, Phase};
 use crate::cache::Snapshot;
-use crate::node::Refusal;
+use crate::protocol::Refusal;
 use crate::reconcilers::conditions::{
     AS_EXPECTED, FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
-    NODE_INSTALLER_UPGRADEABLE, REVISION_CONTROLLER_DEGRADED, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
+    NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
 };
 use crate::reconcilers::objects::fit;
 use crate::text;
@@ -130,9 +130,7 @@ fn progressing(seen: &Snapshot, members: &[&Member], plan: &mut Plan) {
         _ if spec.rollout.max_updated.is_some_and(|most| assigned >= most) => {
             Some(("Capped", "raise or unset spec.rollout.maxUpdated to go on"))
         }
-        _ if status.condition(REVISION_CONTROLLER_DEGRADED).is_some_and(Condition::is_true) => {
-            Some(("Blocked", "see RevisionControllerDegraded"))
-        }
+        _ if status.publication.blocked => Some(("Blocked", "see RevisionControllerDegraded")),
         _ if behind.iter().all(|member| member.now.last_failed_reason.is_some()) => {
             Some(("Halted", "see the nodes' failures"))
         }

@@ -6,7 +6,7 @@ use super::member::{Want, backoff};
 use super::{Member, Plan, live};
 use crate::api::{DriftPolicy, ManagementState, Phase};
 use crate::cache::Snapshot;
-use crate::node::Target;
+use crate::protocol::Target;
 
 const PULL_PATIENCE: Duration = Duration::from_secs(20);
 

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::{Layout, Order, Site, Task};
+use super::{Order, Site, Task};
 use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, Revision};
+use crate::node::Layout;
 
 /// The binary's place in the image.
 pub const PROGRAM: &str = "/static-pod-operator";

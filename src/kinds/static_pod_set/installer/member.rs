@@ -6,9 +6,9 @@ use std::time::Duration;
 use crate::api::labels::Role;
 use crate::api::{Attempt, Installation, Moment, NodeName, NodeStatus, Phase, Revision, Setback};
 use crate::cache::{NodeView, PodView, Snapshot};
-use crate::node::Target;
+use crate::kinds::static_pod_set::guard::is_guarded;
+use crate::protocol::Target;
 use crate::reconcilers::Witness;
-use crate::reconcilers::guard::is_guarded;
 use crate::reconcilers::objects::{attempt_pod, fit, fresh_id};
 
 /// Nothing tells us when an administrator has put a node right, so retries never get rarer than this.
@@ -18,10 +18,10 @@ pub(super) fn backoff(failures: u32) -> Duration {
     Duration::from_secs(1 << failures.saturating_sub(1).min(16)).min(LONGEST_BACKOFF)
 }
 
-pub(in crate::reconcilers) const LEAVING: &str = "is leaving with its Machine (if that has gone, delete the Node)";
+pub(crate) const LEAVING: &str = "is leaving with its Machine (if that has gone, delete the Node)";
 
 /// [`Member::availability`] of every member, as the status has it.
-pub(in crate::reconcilers) fn availability(seen: &Snapshot) -> BTreeMap<&NodeName, Result<Witness, &'static str>> {
+pub(crate) fn availability(seen: &Snapshot) -> BTreeMap<&NodeName, Result<Witness, &'static str>> {
     Member::all(seen).iter().map(|member| (member.name(), member.availability())).collect()
 }
 

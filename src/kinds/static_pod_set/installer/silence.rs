@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Member, Plan};
 use crate::api::{Attempt, Moment, NodeName};
 use crate::cache::{NodeView, Snapshot};
-use crate::node::{MOST_SILENT_PEERS, Peer, Permit};
+use crate::protocol::{MOST_SILENT_PEERS, Peer, Permit};
 use crate::reconcilers::{Effect, Memory, Witness};
 use crate::text;
 

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::conditions::PRUNE_CONTROLLER_DEGRADED;
-use super::objects::{attempt_pod, id, pod_name, sync_pod, task_pod};
-use super::{Kind, Memory, Plan, Reconciler};
 use crate::api::labels::Role;
 use crate::api::{Condition, ManagementState, NodeStatus, Retention, Revision, StaticPodSetStatus};
 use crate::cache::{PodView, Snapshot, Visibility};
-use crate::node::pod::{live_secret, revision_secret};
-use crate::node::{Outcome, Prune, Report, Task};
+use crate::protocol::pod::{live_secret, revision_secret};
+use crate::protocol::{Outcome, Prune, Report, Task};
+use crate::reconcilers::conditions::PRUNE_CONTROLLER_DEGRADED;
+use crate::reconcilers::objects::{attempt_pod, id, pod_name, sync_pod, task_pod};
+use crate::reconcilers::{Kind, Memory, Plan, Reconciler};
 use crate::text;
 
 const RETRY: Duration = Duration::from_secs(15);
@@ -19,7 +19,7 @@ const LINGER: Duration = Duration::from_secs(30);
 /// How long the first prune pod to finish waits for the others.
 const STRAGGLE: Duration = Duration::from_secs(5);
 
-pub(super) struct Pruner;
+pub(crate) struct Pruner;
 
 impl Reconciler for Pruner {
     const MANAGER: &'static str = "staticpod-prune";

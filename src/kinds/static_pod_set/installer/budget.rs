@@ -12,7 +12,7 @@ use super::{Member, Plan, group, silence};
 use crate::api::labels::Role;
 use crate::api::{Finding, NodeName, Phase};
 use crate::cache::Snapshot;
-use crate::reconcilers::guard::own_budget;
+use crate::kinds::static_pod_set::guard::own_budget;
 use crate::reconcilers::{Effect, Fact, Memory, Witness};
 use crate::text;
 

@@ -2,22 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use super::conditions::{NODE_CONTROLLER_DEGRADED, urgent};
-use super::{Fact, Memory, Plan, Reconciler};
-use crate::api::{MOST_NODES, ManagementState, Membership, NodeName, NodeStatus, StaticPodSetStatus, Uid};
+use crate::api::{MOST_NODES, ManagementState, Membership, NodeName, NodeStatus, Selection, StaticPodSetStatus, Uid};
 use crate::cache::{NodeView, Snapshot};
+use crate::reconcilers::conditions::{NODE_CONTROLLER_DEGRADED, urgent};
+use crate::reconcilers::{Fact, Memory, Plan, Reconciler};
 
-pub(super) struct NodeStatusReconciler;
+pub(crate) struct NodeStatusReconciler;
 
 impl Reconciler for NodeStatusReconciler {
     const MANAGER: &'static str = "staticpod-node-status";
     const DEGRADED: &'static str = NODE_CONTROLLER_DEGRADED;
     type Seen = Snapshot;
-    type Set = ();
+    type Set = Selection;
     type Node = Membership;
 
-    fn set_fields(_: &StaticPodSetStatus) -> &() {
-        &()
+    fn set_fields(status: &StaticPodSetStatus) -> &Selection {
+        &status.selection
     }
 
     fn node_fields(entry: &NodeStatus) -> &Membership {
@@ -89,6 +89,7 @@ impl Reconciler for NodeStatusReconciler {
         if seen.set.spec.management_state == ManagementState::Managed && selected == 0 {
             problems.push(("NoNodes", "no Node matches spec.nodeSelector; label one, or change the selector".into()));
         }
+        plan.set.selected_generation = seen.set.metadata.generation;
         plan.problems(NODE_CONTROLLER_DEGRADED, &problems);
     }
 }

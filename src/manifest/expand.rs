@@ -9,7 +9,7 @@ use std::fmt::{self, Display, Formatter};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::Invalid;
+use crate::revision::Invalid;
 
 const OPEN: &str = "${{";
 const CLOSE: &str = "}}";
@@ -37,7 +37,7 @@ impl Display for Reference {
 }
 
 impl Reference {
-    pub(super) fn parse(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
         let key = |map: &str| {
             let quoted = text.strip_prefix(map)?.strip_prefix('[')?.strip_suffix(']')?.trim();
             let key = ['\'', '"'].iter().find_map(|&quote| quoted.strip_prefix(quote)?.strip_suffix(quote))?;
@@ -80,7 +80,7 @@ impl Facts {
         self.0.extend(vars.iter().map(|(name, value)| (format!("vars.{name}"), value.clone())));
     }
 
-    pub(super) fn has(&self, reference: &Reference) -> bool {
+    pub(crate) fn has(&self, reference: &Reference) -> bool {
         self.0.contains_key(&reference.to_string())
     }
 
@@ -103,7 +103,7 @@ pub fn escape(text: &str) -> String {
 }
 
 /// Everything that `template` asks about a node.
-pub(super) fn references(template: &Value) -> Result<BTreeSet<Reference>, Invalid> {
+pub(crate) fn references(template: &Value) -> Result<BTreeSet<Reference>, Invalid> {
     let mut found = BTreeSet::new();
     replace(&mut template.clone(), &mut |reference| {
         found.insert(reference);

@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::{Member, Plan, silence};
 use crate::api::{Attempt, DriftPolicy, FallbackPolicy, Finding, Phase, Revision};
 use crate::cache::{NodeView, Snapshot};
-use crate::node::{Commit, Gate, Manifest, Payload, Permit, Stage, Takeover, Target, Task, pod};
-use crate::reconcilers::conditions::REVISION_CONTROLLER_DEGRADED;
+use crate::manifest::Manifest;
+use crate::protocol::{Commit, Gate, Payload, Permit, Stage, Takeover, Target, Task, pod};
 use crate::reconcilers::objects::{attempt_pod, owned, site, task_pod};
 use crate::reconcilers::{Effect, Kind, Memory};
 
@@ -95,9 +95,8 @@ fn takeover(seen: &Snapshot, revision: Revision) -> Takeover {
     // `mergedManifests` speaks for the template beside it. Any other revision may still have the old image.
     let is_of_this_template = Some(revision) == status.publication.latest_available_revision
         && spec.rollout.pinned_revision.is_none()
-        && status
-            .condition(REVISION_CONTROLLER_DEGRADED)
-            .is_some_and(|said| !said.is_true() && said.observed_generation == seen.set.metadata.generation);
+        && seen.set.is_assigned()
+        && !status.publication.blocked;
     let merged = if is_of_this_template { spec.merged_manifests.clone() } else { Vec::new() };
     Takeover { adoption: spec.adoption, repair: spec.drift == DriftPolicy::Repair, merged }
 }

@@ -1,0 +1,3 @@
+//! The kinds that the operator serves. None imports another.
+
+pub mod static_pod_set;

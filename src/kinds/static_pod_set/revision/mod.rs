@@ -1,0 +1,3 @@
+//! revision: snapshot the inputs, and say what each node should run.
+
+pub mod assign;
