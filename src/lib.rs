@@ -7,12 +7,10 @@
 
 pub mod adopt;
 pub mod api;
-pub mod bundle;
 pub mod cache;
 pub mod cli;
 pub mod controller;
 pub mod kinds;
-pub mod lint;
 pub mod manifest;
 pub mod metrics;
 pub mod node;

@@ -5,10 +5,10 @@ use kube::{Client, ResourceExt};
 use serde_json::{Value, json};
 
 use super::Outcome;
+use super::bundle::Bundle;
 use super::cluster::ask;
 use super::workload::Kind;
 use crate::api::crd;
-use crate::bundle::Bundle;
 
 /// What `restart` and `rollback` set. It decides the content, and a file seldom has it.
 const STEERING: [&str; 3] = ["/spec/forceRedeploymentReason", "/spec/rollout/pinnedRevision", "/spec/pinnedRevision"];

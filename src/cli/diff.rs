@@ -6,6 +6,7 @@ use kube::Client;
 use serde::Serialize;
 use serde_json::json;
 
+use super::bundle::Bundle;
 use super::cluster::{Target, ask, nodes};
 use super::output::{self, Output};
 use super::view::changes::{self, Change};
@@ -13,7 +14,6 @@ use super::view::history::Kept;
 use super::workload::{self, Workload};
 use super::{Outcome, applying, files, history, wanted};
 use crate::api::{ManagementState, NodeName, Revision, StaticPodSet, crd};
-use crate::bundle::Bundle;
 use crate::cache::{NodeView, read_input};
 use crate::protocol::pod::live_secret;
 use crate::revision::{Content, InputKind, InputRef, Observed, Recipe, assemble, assemble_live};

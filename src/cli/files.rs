@@ -5,7 +5,7 @@ use std::io::{Read, stdin};
 use std::path::{Path, PathBuf};
 
 use super::Outcome;
-use crate::bundle::Bundle;
+use super::bundle::Bundle;
 use crate::manifest::yaml::{MAX_BYTES, Source};
 use crate::text;
 

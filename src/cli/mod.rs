@@ -2,6 +2,7 @@
 
 mod adopt;
 mod applying;
+mod bundle;
 mod cluster;
 mod diff;
 mod files;

@@ -7,14 +7,14 @@ use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
 use serde_json::json;
 
+use super::bundle::{Bundle, parse};
 use super::cluster::{Target, ask};
+use super::lint::{Level, lint};
 use super::output::{self, Output};
 use super::view::rendering::Rendering;
 use super::{Outcome, files, history, wanted, workload};
 use crate::api::{InputSpec, Paths, StaticPodSet};
-use crate::bundle::{Bundle, parse};
 use crate::cache::NodeView;
-use crate::lint::{Level, lint};
 use crate::manifest::Reference;
 use crate::manifest::yaml::Unreadable;
 use crate::node::linux::Files;

@@ -6,10 +6,10 @@ use std::sync::Once;
 use kube::Client;
 use serde_json::Value;
 
+use super::bundle::Bundle;
 use super::cluster::ask;
 use super::{Outcome, output};
 use crate::api::{ContentHash, InputSpec, ManagementState, ObjectRef};
-use crate::bundle::Bundle;
 use crate::cache::{Discovered, discover, read_input, read_source};
 use crate::reconcilers::conditions::CONFIG_OBSERVATION_DEGRADED;
 use crate::revision::{Gap, Held, Input, InputRef, Observed, Recipe, assemble, assemble_live, inputs_of, is_optional};

@@ -1,5 +1,6 @@
 //! Checking files with no cluster: against the CRD, with the operator's own checks, and as pods.
 
+mod command;
 mod inputs;
 mod objects;
 mod pod;
@@ -8,9 +9,10 @@ mod schema;
 
 use serde::Serialize;
 
+pub(super) use self::command::{Options, run};
 use self::inputs::{make_optional, stand_in};
+use super::bundle::{Bundle, parse_subject};
 use crate::api::{RevisionedDeployment, StaticPodSet, crd};
-use crate::bundle::{Bundle, parse_subject};
 use crate::manifest::yaml::{Source, Unreadable};
 use crate::manifest::{Facts, Reference};
 use crate::revision::{Content, Invalid, Recipe, assemble, assemble_live};

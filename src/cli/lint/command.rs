@@ -3,14 +3,14 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-use super::output::Output;
-use super::{Outcome, files};
-use crate::lint::{Finding, Level, Verdict, lint};
+use super::{Finding, Level, Verdict, lint};
+use crate::cli::output::Output;
+use crate::cli::{Outcome, files};
 use crate::manifest::yaml::Unreadable;
 use crate::text;
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     /// Sets, with any of their ConfigMaps and Secrets: a file, a directory, or - for standard input
     #[arg(long, short, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
@@ -22,7 +22,7 @@ pub(super) struct Options {
 }
 
 /// Returns whether the files have errors.
-pub(super) fn run(options: &Options) -> Outcome<bool> {
+pub(in crate::cli) fn run(options: &Options) -> Outcome<bool> {
     let mut verdict = Verdict::default();
     match files::bundle(&options.filename).map_err(<dyn Error>::downcast::<Unreadable>) {
         // A syntax error is a finding too, for those who read them as JSON.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{Level, Verdict};
-use crate::bundle::Bundle;
+use crate::cli::bundle::Bundle;
 use crate::manifest::yaml::{Source, Unreadable};
 use crate::revision::{Gap, Held, InputRef, Observed, Recipe, inputs_of};
 
