@@ -3,16 +3,14 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{RevisionedDeployment, StaticPodSet};
+use super::{RevisionedDeployment, StaticPodSet, is_dns_label};
 
 /// Leaves room in a 63-character label and in the names of node-side pods.
 pub const LONGEST_NAME: usize = 48;
 
 /// Whether the API server would accept a set of this name.
 pub fn is_valid_name(name: &str) -> bool {
-    (1..=LONGEST_NAME).contains(&name.len())
-        && name.trim_matches('-') == name
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    name.len() <= LONGEST_NAME && is_dns_label(name)
 }
 
 /// The definition: what the types derive, plus the rules that span several of them.

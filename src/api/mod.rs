@@ -26,8 +26,9 @@ pub use deployment::{RevisionedDeployment, RevisionedDeploymentSpec, RevisionedD
 pub use history::{RolloutOutcome, RolloutRecord};
 pub use inputs::{CopySource, InputKind, InputSpec, InputState, InputStatus, ObjectRef};
 pub use names::{ContentHash, NodeName, Revision, Token, Uid, digest};
+pub(crate) use names::{is_dns_label, is_dns_subdomain};
 pub use overrides::Override;
-pub use selector::NodeSelector;
+pub use selector::{InvalidSelector, NodeSelector};
 pub use spec::{
     Adoption, DriftPolicy, Fallback, FallbackPolicy, Guard, LogLevel, ManagementState, MaxUnavailable, Paths, Rollout,
     StaticPodSet, StaticPodSetSpec,

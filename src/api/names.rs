@@ -94,3 +94,31 @@ pub fn digest(bytes: &[u8]) -> String {
         hex
     })
 }
+
+/// Whether Kubernetes allows this as a label's value.
+pub(super) fn is_label_value(value: &str) -> bool {
+    value.len() <= 63
+        && value.trim_matches(['-', '_', '.']) == value
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+}
+
+/// Whether Kubernetes allows this as a label's key.
+pub(super) fn is_label_key(key: &str) -> bool {
+    let (prefix, name) = key.split_once('/').map_or((None, key), |(prefix, name)| (Some(prefix), name));
+    prefix.is_none_or(is_dns_subdomain) && !name.is_empty() && is_label_value(name)
+}
+
+/// Whether this can name a namespace, a container or a volume.
+pub(crate) fn is_dns_label(name: &str) -> bool {
+    name.len() <= 63 && !name.contains('.') && is_dns_subdomain(name)
+}
+
+/// Whether this can name a node, a ConfigMap or a Secret.
+pub(crate) fn is_dns_subdomain(name: &str) -> bool {
+    let is_part = |part: &str| {
+        !part.is_empty()
+            && part.trim_matches('-') == part
+            && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    name.len() <= 253 && name.split('.').all(is_part)
+}

@@ -3,18 +3,31 @@
 use std::collections::BTreeMap;
 use std::str::FromStr;
 
+use kube::core::{Expression, Selector, SelectorExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::StaticPodSetSpec;
+use super::names::{is_label_key, is_label_value};
+
 /// A label selector. An empty one selects every node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(from = "Terms", into = "Terms")]
+pub struct NodeSelector {
+    terms: Terms,
+    // Built once, because every plan matches it against every node.
+    selector: Selector,
+}
+
+// The stored form. It takes any text, so that an object with a mistake in it can be read, and told so.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
-pub struct NodeSelector {
+struct Terms {
     /// Labels that a node must have, with these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub match_labels: BTreeMap<String, String>,
+    match_labels: BTreeMap<String, String>,
     /// Further requirements, all of which a node must meet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
@@ -44,45 +57,147 @@ enum Operator {
     DoesNotExist,
 }
 
+/// A key or a value that Kubernetes does not allow in a label selector.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct InvalidSelector {
+    /// Where it is, such as `matchExpressions[0].values[1]`.
+    pub field: String,
+    /// The key or the value, and what to write instead.
+    pub problem: String,
+}
+
+impl InvalidSelector {
+    /// The same mistake, placed in the object whose field `selector` holds the selector.
+    #[must_use]
+    pub fn under(self, selector: &str) -> Self {
+        Self { field: format!("{selector}.{}", self.field), ..self }
+    }
+}
+
+const KEY_FIX: &str = "write up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end, after an \
+                       optional prefix such as example.com/";
+const VALUE_FIX: &str = "write up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+const LIST_FIX: &str = "give each value as an item of its own in matchExpressions, as in values: [a, b]";
+
+fn check_key(key: &str, field: impl Fn() -> String) -> Result<(), InvalidSelector> {
+    if is_label_key(key) {
+        return Ok(());
+    }
+    Err(InvalidSelector { field: field(), problem: format!("\"{key:.320}\" is not a label key; {KEY_FIX}") })
+}
+
+fn check_value(value: &str, field: impl Fn() -> String) -> Result<(), InvalidSelector> {
+    if is_label_value(value) {
+        return Ok(());
+    }
+    let fix = if value.contains(',') { LIST_FIX } else { VALUE_FIX };
+    Err(InvalidSelector { field: field(), problem: format!("\"{value:.320}\" is not a label value; {fix}") })
+}
+
+impl From<Terms> for NodeSelector {
+    fn from(terms: Terms) -> Self {
+        let labels = terms.match_labels.clone().into_iter().map(|(key, value)| Expression::Equal(key, value));
+        let expressions =
+            terms.match_expressions.iter().cloned().map(|Requirement { key, operator, values }| match operator {
+                Operator::In => Expression::In(key, values.into_iter().collect()),
+                Operator::NotIn => Expression::NotIn(key, values.into_iter().collect()),
+                Operator::Exists => Expression::Exists(key),
+                Operator::DoesNotExist => Expression::DoesNotExist(key),
+            });
+        Self { selector: labels.chain(expressions).collect(), terms }
+    }
+}
+
+impl From<NodeSelector> for Terms {
+    fn from(selector: NodeSelector) -> Self {
+        selector.terms
+    }
+}
+
+/// Selects the control plane's nodes.
 impl Default for NodeSelector {
     fn default() -> Self {
         let control_plane = ("node-role.kubernetes.io/control-plane".to_owned(), String::new());
-        Self { match_labels: [control_plane].into(), match_expressions: Vec::new() }
+        Terms { match_labels: [control_plane].into(), match_expressions: Vec::new() }.into()
     }
 }
 
 impl NodeSelector {
-    /// The selector as a request's `labelSelector`.
+    /// Whether an object with these labels is selected.
+    ///
+    /// ```
+    /// use static_pod_operator::api::NodeSelector;
+    ///
+    /// let selector: NodeSelector = "zone=a,!spare".parse()?;
+    /// assert!(selector.matches(&[("zone".into(), "a".into())].into()));
+    /// assert!(!selector.matches(&[("zone".into(), "b".into())].into()));
+    /// # Ok::<(), String>(())
+    /// ```
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.selector.matches(labels)
+    }
+
+    /// The selector as a request's `labelSelector`. If it is [valid](Self::validate), the API server selects what
+    /// [`matches`](Self::matches) does.
+    ///
+    /// ```
+    /// use static_pod_operator::api::NodeSelector;
+    ///
+    /// assert_eq!(NodeSelector::default().query(), "node-role.kubernetes.io/control-plane=");
+    /// ```
     pub fn query(&self) -> String {
-        let labels = self.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
-        let expressions = self.match_expressions.iter().map(|Requirement { key, operator, values }| match operator {
-            Operator::In => format!("{key} in ({})", values.join(",")),
-            Operator::NotIn => format!("{key} notin ({})", values.join(",")),
-            Operator::Exists => key.clone(),
-            Operator::DoesNotExist => format!("!{key}"),
-        });
-        labels.chain(expressions).collect::<Vec<_>>().join(",")
+        self.selector.to_string()
+    }
+
+    /// The labels that must have exactly these values.
+    pub fn match_labels(&self) -> &BTreeMap<String, String> {
+        &self.terms.match_labels
     }
 
     /// The selector as the `matchExpressions` of a node affinity.
     pub fn requirements(&self) -> Vec<Value> {
-        let labels =
-            self.match_labels.iter().map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
-        labels.chain(self.match_expressions.iter().map(|requirement| json!(requirement))).collect()
+        // From the terms as written: sorting their values would change a Deployment's pods.
+        let Terms { match_labels, match_expressions } = &self.terms;
+        let labels = match_labels.iter().map(|(key, value)| json!({"key": key, "operator": "In", "values": [value]}));
+        labels.chain(match_expressions.iter().map(|requirement| json!(requirement))).collect()
     }
 
-    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
-            && self.match_expressions.iter().all(|requirement| {
-                let value = labels.get(&requirement.key);
-                let listed = value.is_some_and(|value| requirement.values.contains(value));
-                match requirement.operator {
-                    Operator::In => listed,
-                    Operator::NotIn => !listed,
-                    Operator::Exists => value.is_some(),
-                    Operator::DoesNotExist => value.is_none(),
-                }
-            })
+    /// Finds the first key or value that Kubernetes would refuse.
+    ///
+    /// ```
+    /// use serde_json::json;
+    /// use static_pod_operator::api::NodeSelector;
+    ///
+    /// let written = json!({"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a,b"]}]});
+    /// let selector: NodeSelector = serde_json::from_value(written)?;
+    /// assert_eq!(selector.validate().unwrap_err().field, "matchExpressions[0].values[0]");
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
+    pub fn validate(&self) -> Result<(), InvalidSelector> {
+        for (key, value) in &self.terms.match_labels {
+            check_key(key, || "matchLabels".into())?;
+            check_value(value, || format!("matchLabels.{key}"))?;
+        }
+        for (index, Requirement { key, values, .. }) in self.terms.match_expressions.iter().enumerate() {
+            check_key(key, || format!("matchExpressions[{index}].key"))?;
+            for (place, value) in values.iter().enumerate() {
+                check_value(value, || format!("matchExpressions[{index}].values[{place}]"))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl StaticPodSetSpec {
+    /// [Validates](NodeSelector::validate) the set's selector and those of its overrides.
+    pub fn validate_selectors(&self) -> Result<(), InvalidSelector> {
+        self.node_selector.validate().map_err(|invalid| invalid.under("spec.nodeSelector"))?;
+        for (index, rule) in self.overrides.iter().enumerate() {
+            let verdict = rule.node_selector.as_ref().map_or(Ok(()), NodeSelector::validate);
+            verdict.map_err(|invalid| invalid.under(&format!("spec.overrides[{index}].nodeSelector")))?;
+        }
+        Ok(())
     }
 }
 
@@ -91,7 +206,7 @@ impl FromStr for NodeSelector {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let mut selector = Self { match_labels: BTreeMap::new(), match_expressions: Vec::new() };
+        let mut terms = Terms::default();
         for term in text.split(',').map(str::trim).filter(|term| !term.is_empty()) {
             let (key, operator, value) = match (term.split_once("!="), term.split_once('='), term.strip_prefix('!')) {
                 (Some((key, value)), ..) => (key, Operator::NotIn, Some(value)),
@@ -104,14 +219,16 @@ impl FromStr for NodeSelector {
                 return Err(format!("cannot read {term:?}; write key=value, key!=value, key or !key"));
             }
             match (operator, value) {
-                (Operator::In, Some(value)) if !selector.match_labels.contains_key(&key) => {
-                    drop(selector.match_labels.insert(key, value))
+                (Operator::In, Some(value)) if !terms.match_labels.contains_key(&key) => {
+                    drop(terms.match_labels.insert(key, value))
                 }
                 (_, value) => {
-                    selector.match_expressions.push(Requirement { key, operator, values: value.into_iter().collect() })
+                    terms.match_expressions.push(Requirement { key, operator, values: value.into_iter().collect() })
                 }
             }
         }
+        let selector = Self::from(terms);
+        selector.validate().map_err(|invalid| invalid.problem)?;
         Ok(selector)
     }
 }

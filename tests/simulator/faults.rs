@@ -84,7 +84,7 @@ fn toggle_selector(sim: &mut Simulation) {
     sim.cluster.journal.event("node left or rejoined the selector", &name);
     sim.cluster.api.nodes.edit(name.as_str(), |node| {
         if std::mem::take(&mut node.labels).is_empty() {
-            node.labels = NodeSelector::default().match_labels;
+            node.labels = NodeSelector::default().match_labels().clone();
         }
     });
 }

@@ -61,7 +61,7 @@ fn heal(sim: &mut Simulation) {
     sim.cluster.weather = Weather::default();
     for name in sim.nodes.keys().cloned().collect::<Vec<_>>() {
         sim.end_drain(&name);
-        sim.cluster.api.nodes.edit(name.as_str(), |node| node.labels = NodeSelector::default().match_labels);
+        sim.cluster.api.nodes.edit(name.as_str(), |node| node.labels = NodeSelector::default().match_labels().clone());
         let node = sim.nodes.get_mut(&name).unwrap();
         (node.off_until, node.sick_until, node.full_until, node.cut_off_until) = (0, 0, 0, 0);
         node.machine.disk.defuse();

@@ -98,7 +98,7 @@ impl<'a> Simulation<'a> {
         let node = NodeView {
             name: name.clone(),
             uid: api.new_uid(),
-            labels: NodeSelector::default().match_labels,
+            labels: NodeSelector::default().match_labels().clone(),
             boot_id: self.nodes[name].boot_id(),
             ip: Some([192, 0, 2, *name.as_str().as_bytes().last().unwrap()].into()),
             ..NodeView::default()

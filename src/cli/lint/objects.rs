@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::invalid;
 use super::schema::UNKNOWN;
+use crate::api::is_dns_subdomain;
 use crate::revision::Invalid;
 
 pub(super) fn check(object: &Value) -> Vec<Invalid> {
@@ -20,12 +21,7 @@ pub(super) fn check(object: &Value) -> Vec<Invalid> {
     let mut faults: Vec<Invalid> = unknown.map(|key| invalid(key, UNKNOWN)).collect();
 
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
-    let is_part = |part: &str| {
-        !part.is_empty()
-            && part.trim_matches('-') == part
-            && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    };
-    if name.len() > 253 || !name.split('.').all(is_part) {
+    if !is_dns_subdomain(name) {
         faults.push(invalid("metadata.name", "must be lower-case letters, digits, dashes and inner dots"));
     }
     let is_key = |key: &str| {

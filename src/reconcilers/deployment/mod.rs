@@ -77,6 +77,10 @@ impl Reconciler for DeploymentReconciler {
                 problems.push((urgent::NAME_TAKEN, message));
                 Stage::Idle(urgent::NAME_TAKEN)
             }
+            _ if let Err(invalid) = object.spec.node_selector.validate() => {
+                problems.push((urgent::INVALID_INPUT, invalid.under("spec.nodeSelector").to_string()));
+                Stage::Idle(urgent::INVALID_INPUT)
+            }
             (_, None) => Stage::Idle("NoRevision"),
             // Following a mistyped selector would stop every pod at once.
             _ if wanted::lacks_nodes(seen) && seen.deployment.is_some() => Stage::Idle(NO_NODES),

@@ -7,6 +7,10 @@ use crate::reconcilers::conditions::urgent;
 use crate::text;
 
 pub(crate) fn find(seen: &ControlPlaneSnapshot, variants: &Variants, slots: &[Slot]) -> Vec<Problem> {
+    if let Err(invalid) = seen.set.spec.selector.validate() {
+        let fix = "the selector cannot be changed, so delete the set, which spares its Machines, and create it again";
+        return vec![(urgent::INVALID_INPUT, format!("{}; {fix}", invalid.under("spec.selector")))];
+    }
     let selected = || seen.fleet.iter().filter(|machine| machine.is_selected_by(&seen.set));
     let mut halts: Vec<Problem> = selected().filter_map(|machine| owned_elsewhere(seen, machine)).collect();
     halts.extend(variants.invalid.iter().map(|why| (urgent::INVALID_INPUT, why.clone())));

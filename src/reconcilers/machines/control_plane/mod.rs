@@ -57,7 +57,8 @@ impl Reconciler for Replacer {
         let halts = halts::find(seen, &variants, &slots);
         let steps = strategy::decide(seen, &slots);
 
-        let may_adopt = seen.set.is_active() && !halts::is_contested(&halts);
+        let may_adopt =
+            seen.set.is_active() && seen.set.spec.selector.validate().is_ok() && !halts::is_contested(&halts);
         // The label is how another set learns that these are taken, so nothing is replaced before it is on them all.
         let is_adopting = mark(seen, may_adopt, plan);
         if seen.set.is_active() && halts.is_empty() && !is_adopting {
