@@ -70,7 +70,7 @@ fn revert(sim: &mut Simulation) {
     write_config(&mut sim.cluster.api, &set, &text);
 }
 
-fn change_image(sim: &mut Simulation) {
+pub fn change_image(sim: &mut Simulation) {
     let image = format!("operand:{}", sim.cluster.rng.u8(1..4));
     edit(sim, "image changed", |spec| spec.template["spec"]["containers"][0]["image"] = json!(image));
 }
@@ -118,13 +118,13 @@ fn toggle_one_way(sim: &mut Simulation) {
     });
 }
 
-fn toggle_state(sim: &mut Simulation, state: ManagementState) {
+pub fn toggle_state(sim: &mut Simulation, state: ManagementState) {
     edit(sim, "managementState changed", |spec| {
         spec.management_state = if spec.management_state == state { ManagementState::Managed } else { state };
     });
 }
 
-fn recreate(sim: &mut Simulation) {
+pub fn recreate(sim: &mut Simulation) {
     let set = some_set(sim);
     sim.cluster.journal.event("set recreated", &set);
     let api = &mut sim.cluster.api;

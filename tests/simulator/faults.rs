@@ -1,11 +1,10 @@
 //! What befalls the operator, the nodes and the pods.
 
 use static_pod_operator::api::labels::Role;
-use static_pod_operator::api::{NodeName, NodeSelector, Phase};
+use static_pod_operator::api::{NodeName, NodeSelector};
 use static_pod_operator::reconcilers::Kind;
 
 use crate::disk::Mishap;
-use crate::edits::break_content;
 use crate::simulation::Simulation;
 use crate::watches::Watch;
 
@@ -20,7 +19,10 @@ pub const FAULTS: [Action; 14] = [
     replace_node,
     toggle_selector,
     cut_power,
-    boot_without_api,
+    |sim| {
+        let name = some_node(sim);
+        boot_without_api(sim, &name);
+    },
     kill_process,
     kill_process,
     delete_pod,
@@ -94,20 +96,10 @@ fn cut_power(sim: &mut Simulation) {
     sim.nodes.get_mut(&name).unwrap().cut_power(&mut sim.cluster, millis);
 }
 
-/// A node whose kubelet has yet to act on a bad manifest, if the next seconds bring one.
-fn node_in_bad_swap(sim: &mut Simulation) -> Option<NodeName> {
-    break_content(sim);
-    let name = sim.await_phase(10_000, Phase::Committing)?;
-    sim.await_rename(10_000, &name);
-    Some(name)
-}
-
-fn boot_without_api(sim: &mut Simulation) {
-    // Only a reboot into a bad revision needs a rescue, and chance alone brings less than one in a thousand seeds.
-    let aimed = if sim.cluster.rng.u8(..4) == 0 { node_in_bad_swap(sim) } else { None };
-    let (name, until) = (aimed.unwrap_or_else(|| some_node(sim)), until(sim, 90_000));
-    sim.cluster.journal.event("reboot without the API", &name);
-    let node = sim.nodes.get_mut(&name).unwrap();
+pub fn boot_without_api(sim: &mut Simulation, name: &NodeName) {
+    let until = until(sim, 90_000);
+    sim.cluster.journal.event("reboot without the API", name);
+    let node = sim.nodes.get_mut(name).unwrap();
     node.cut_power(&mut sim.cluster, 1000);
     node.cut_off_until = until;
 }
@@ -119,7 +111,7 @@ fn kill_process(sim: &mut Simulation) {
     node.dies_with_the_process = sim.cluster.rng.bool();
 }
 
-fn delete_pod(sim: &mut Simulation) {
+pub fn delete_pod(sim: &mut Simulation) {
     let cluster = &mut sim.cluster;
     let is_guard = cluster.rng.u8(..4) == 0;
     let pods = cluster

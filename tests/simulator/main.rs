@@ -20,6 +20,7 @@ mod kubelet;
 mod machine;
 mod operand;
 mod operator;
+mod plots;
 mod races;
 mod scenario;
 mod seeds;

@@ -35,6 +35,8 @@ fn play_on(nodes: usize, sets: &[&str], event: &str, race: impl FnOnce(&mut Simu
     let mut sim = Simulation::new(0, &witness.0);
     furnish(&mut sim, nodes, sets);
     sim.run_for(15_000);
+    // The first install brings events of its own.
+    witness.0.tally.take();
     race(&mut sim);
     settle(&mut sim);
     assert!(witness.0.tally.borrow().contains_key(event), "never happened: {event}");
@@ -285,7 +287,7 @@ fn a_lagging_view_of_the_set_writes_and_deletes_nothing() {
         sim.operators[1].frozen_until[Watch::Sets as usize] = sim.cluster.now() + 40_000;
         improve_content(sim);
         sim.run_for(38_000);
-        assert!(is_rolled_out(sim), "the lagging leader has held the rollout up");
+        assert!(latest(sim) == 2 && is_rolled_out(sim), "the lagging leader has held the rollout up");
     });
 }
 

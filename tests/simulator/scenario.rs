@@ -10,18 +10,21 @@ use crate::journal::{EPOCH, Journal};
 use crate::kubelet::Firewall;
 use crate::operand::{Behaviour, SECRET, new_set, one_file, secret_name};
 use crate::operator::Operator;
+use crate::plots::PLOTS;
 use crate::settling;
 use crate::simulation::{Simulation, Weather};
 
 pub fn run(seed: u64, journal: &Journal) {
     let mut sim = Simulation::new(seed, journal);
-    sim.cluster.checks.is_calm = sim.cluster.rng.u8(..25) == 0;
+    sim.cluster.checks.is_calm = seed % 25 == 24;
+    // In turn, so that each has its share of any run of seeds. Half of the storms have none.
+    let plot = PLOTS.get(usize::try_from(seed).unwrap() % (2 * PLOTS.len())).filter(|_| !sim.cluster.checks.is_calm);
     populate(&mut sim);
     // Most storms find the pods running; the rest meet the first install.
-    if sim.cluster.rng.u8(..5) > 0 {
+    if plot.is_some() || sim.cluster.rng.u8(..3) > 0 {
         sim.run_for(12_000);
     }
-    storm(&mut sim);
+    storm(&mut sim, plot.copied().unwrap_or(improve_content));
     settling::settle(&mut sim);
 }
 
@@ -63,7 +66,7 @@ pub fn furnish(sim: &mut Simulation, nodes: usize, sets: &[&str]) {
 }
 
 /// Each storm draws on a few kinds of trouble. With all of them at once, no rollout would get far.
-fn storm(sim: &mut Simulation) {
+fn storm(sim: &mut Simulation, opening: Action) {
     let mut actions: Vec<Action> = vec![improve_content];
     let rng = &mut sim.cluster.rng;
     if !sim.cluster.checks.is_calm {
@@ -73,7 +76,7 @@ fn storm(sim: &mut Simulation) {
         sim.cluster.weather =
             Weather { crashes: chance(30), lost_replies: chance(80), stalls: chance(30), late_pods: chance(400) };
     }
-    improve_content(sim);
+    opening(sim);
     for _ in 0..sim.cluster.rng.usize(2..14) {
         let rng = &mut sim.cluster.rng;
         let longest = rng.choice([200, 3000, 8000, 15_000]).unwrap();

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,7 +12,8 @@ use std::time::Instant;
 use crate::journal::Journal;
 use crate::scenario;
 
-const DEFAULT_SEEDS: u64 = if cfg!(debug_assertions) { 60 } else { 2000 };
+/// Enough for each expected event to come up several times.
+const DEFAULT_SEEDS: u64 = 300;
 /// Enough to tell one bug from several.
 const MOST_FAILURES: usize = 20;
 const TRACE_LINES: usize = 150;
@@ -102,12 +104,18 @@ fn every_seed_keeps_the_invariants_and_converges() {
     }
     println!("{count} seeds in {:.1?}: {tally:#?}", began.elapsed());
     let missing: Vec<&str> = EXPECTED.into_iter().filter(|event| !tally.contains_key(event)).collect();
-    assert!(count < 2000 || missing.is_empty(), "these never happened: {missing:?}");
+    if count < DEFAULT_SEEDS {
+        // The test harness would hide what `eprintln!` says in a test that passes.
+        let notice = format!("with fewer than {DEFAULT_SEEDS} seeds, coverage is not checked; missing: {missing:?}");
+        return writeln!(io::stderr(), "{notice}").unwrap();
+    }
+    assert!(missing.is_empty(), "these never happened: {missing:?}");
 }
 
 #[test]
 fn a_seed_always_gives_the_same_trace() {
     for seed in 0..3 {
-        assert!(replay(seed) == replay(seed), "seed {seed}");
+        let (first, second) = (replay(seed), replay(seed));
+        assert!(!first.0.is_empty() && first == second, "seed {seed}");
     }
 }

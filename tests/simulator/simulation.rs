@@ -127,6 +127,10 @@ impl<'a> Simulation<'a> {
         self.cluster.checks.budget.drained.retain(|(_, node), _| node != name);
     }
 
+    pub fn set_names(&self) -> Vec<String> {
+        self.cluster.api.sets.objects.keys().cloned().collect()
+    }
+
     pub fn operators_are_idle(&mut self) -> bool {
         self.operators.iter_mut().all(|operator| operator.due(&mut self.cluster).is_none())
     }
