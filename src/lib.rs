@@ -15,7 +15,6 @@ pub mod manifest;
 pub mod metrics;
 pub mod node;
 pub mod protocol;
-pub mod readyz;
 pub mod reconcilers;
 pub mod revision;
 pub mod text;

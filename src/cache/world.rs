@@ -11,9 +11,8 @@ use super::{
     Visibility, Workloads,
 };
 use crate::api::{ContentHash, ControlPlaneSet, Moment, ObjectRef, RevisionedDeployment, StaticPodSet, Subject};
-use crate::protocol::pod::live_secret;
 use crate::reconcilers::objects::budget_name;
-use crate::revision::{Content, DecodeError, Input, InputKind, InputRef, Recipe};
+use crate::revision::{Content, DecodeError, Input, InputKind, InputRef, Recipe, live_secret};
 
 /// One watch's objects, by name.
 #[derive(Clone)]

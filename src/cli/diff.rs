@@ -15,8 +15,7 @@ use super::workload::{self, Workload};
 use super::{Outcome, applying, files, history, wanted};
 use crate::api::{ManagementState, NodeName, Revision, StaticPodSet, crd};
 use crate::cache::{NodeView, read_input};
-use crate::protocol::pod::live_secret;
-use crate::revision::{Content, InputKind, InputRef, Observed, Recipe, assemble, assemble_live};
+use crate::revision::{Content, InputKind, InputRef, Observed, Recipe, assemble, assemble_live, live_secret};
 
 #[derive(clap::Args)]
 pub(super) struct Options {

@@ -30,7 +30,8 @@ use std::process::ExitCode;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{api, controller, readyz, text};
+use crate::node::readyz;
+use crate::{api, controller, text};
 
 /// What kubectl looks for on the `PATH` when it is given `static-pod`.
 const PLUGIN: &str = "kubectl-static_pod";

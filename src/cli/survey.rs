@@ -7,7 +7,6 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
 
 use super::Outcome;
 use super::cluster::ask;
@@ -64,11 +63,11 @@ impl Surveyor<'_> {
             paths: self.paths.clone(),
         };
         let mut reader = pod::for_order("", &Order { site, task: Task::Survey }, &self.image);
-        reader["metadata"]["generateName"] = json!(format!("{}-survey-", self.name));
-        reader["spec"]["activeDeadlineSeconds"] = json!(PATIENCE_SECONDS);
+        reader.metadata.generate_name = Some(format!("{}-survey-", self.name));
+        reader.spec.get_or_insert_default().active_deadline_seconds = Some(PATIENCE_SECONDS.cast_signed());
         let pods = Api::<Pod>::namespaced(self.client.clone(), self.namespace);
         let doing = format!("read the manifests on {}", node.name);
-        let name = ask(&doing, pods.create(&PostParams::default(), &serde_json::from_value(reader)?)).await?.name_any();
+        let name = ask(&doing, pods.create(&PostParams::default(), &reader)).await?.name_any();
 
         let read = async {
             loop {

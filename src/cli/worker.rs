@@ -10,8 +10,8 @@ use tracing::{info, warn};
 use super::Outcome;
 use crate::node::linux::{Files, Linux};
 use crate::node::tasks::{self, Auditor, Watchdog};
-use crate::node::{Error, Node};
-use crate::protocol::{Order, Report, Task, pod};
+use crate::node::{Error, Layout, Node};
+use crate::protocol::{FormatError, Order, Report, Task, pod};
 use crate::revision::Content;
 
 const TERMINATION_LOG: &str = "/dev/termination-log";
@@ -23,7 +23,7 @@ fn with_node<T>(work: impl FnOnce(&Node, &Task) -> T) -> Outcome<T> {
     let order = std::env::var(Order::VARIABLE).map_err(|_| "this command runs only in the operator's own pods")?;
     let Order { site, task } = Order::decode(&order)?;
     let host = Linux::new(&site, pod::HOST)?;
-    Ok(work(&Node { site: &site, layout: pod::layout(&site), disk: &Files, host: &host }, &task))
+    Ok(work(&Node { site: &site, layout: Layout::in_pod(&site.set), disk: &Files, host: &host }, &task))
 }
 
 /// The guard's readiness probe.
@@ -54,7 +54,7 @@ pub(super) fn work() -> Outcome {
 
 fn delivered() -> Result<Content, Error> {
     Content::decode(|key| fs::read(Path::new(pod::REVISION).join(key)).ok())
-        .map_err(|error| Error::Format { what: "the revision".into(), problem: error.to_string() })
+        .map_err(|error| FormatError::new("the revision", error).into())
 }
 
 fn repeat<T>(pace: Duration, mut step: impl FnMut() -> Result<Poll<T>, Error>) -> Result<T, Error> {

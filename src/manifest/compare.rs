@@ -4,8 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use serde_json::{Value, json};
 
+use super::fill_priority;
 use crate::api::labels;
-use crate::revision::render::fill_priority;
 use crate::text;
 
 /// What a manifest says, without our marks and without the fields that tools write and that say nothing.

@@ -9,7 +9,7 @@ use std::fmt::{self, Display, Formatter};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::revision::Invalid;
+use super::Invalid;
 
 const OPEN: &str = "${{";
 const CLOSE: &str = "}}";

@@ -135,6 +135,22 @@ impl From<Value> for Manifest {
     }
 }
 
+/// The priority of one of the classes that every cluster has.
+pub(crate) fn priority_of(class: &str) -> Option<i32> {
+    match class {
+        "system-node-critical" => Some(2_000_001_000),
+        "system-cluster-critical" => Some(2_000_000_000),
+        _ => None,
+    }
+}
+
+/// Admission fills this in for other pods. Without it the kubelet would stop the pod first at shutdown.
+pub(crate) fn fill_priority(spec: &mut Value) {
+    if let Some(priority) = priority_of(text(&spec["priorityClassName"])).filter(|_| spec["priority"].is_null()) {
+        spec["priority"] = priority.into();
+    }
+}
+
 fn probe_of(container: &Value) -> Option<Probe> {
     let probe = ["readinessProbe", "startupProbe", "livenessProbe"]
         .iter()

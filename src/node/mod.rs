@@ -9,6 +9,7 @@ mod disk;
 mod health;
 mod host;
 pub mod linux;
+pub mod readyz;
 mod redact;
 mod state;
 mod store;
@@ -22,7 +23,7 @@ pub use store::{Layout, Store};
 use std::io;
 use std::path::PathBuf;
 
-use crate::protocol::Site;
+use crate::protocol::{FormatError, Site};
 
 /// A node, as a task sees it.
 pub struct Node<'a> {
@@ -44,8 +45,8 @@ impl Node<'_> {
 pub enum Error {
     #[error("cannot {operation} {}: {source}", path.display())]
     File { operation: &'static str, path: PathBuf, source: io::Error },
-    #[error("cannot read {what}: {problem}")]
-    Format { what: String, problem: String },
+    #[error(transparent)]
+    Format(#[from] FormatError),
     #[error("cannot {operation} through the container runtime: {problem}")]
     Runtime { operation: &'static str, problem: String },
     #[error("cannot restart the kubelet: {0}")]

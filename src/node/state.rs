@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BootTime, Error};
+use super::BootTime;
 use crate::api::{ContentHash, FailureOutcome, Revision, Token, Uid};
-use crate::protocol::{Failure, Gate, Site, Target, read_stamped, stamp};
+use crate::protocol::{Failure, FormatError, HealthGate, Site, Target, read_stamped, stamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -59,7 +59,7 @@ pub struct Swap {
     pub token: Token,
     pub set_uid: Uid,
     pub target: Target,
-    pub gate: Gate,
+    pub gate: HealthGate,
     pub since: BootTime,
     /// How long the pod that is being replaced may take to stop.
     pub old_grace_seconds: u64,
@@ -83,7 +83,7 @@ pub struct Good {
 }
 
 impl State {
-    pub fn decode(what: &str, bytes: &[u8]) -> Result<Self, Error> {
+    pub fn decode(what: &str, bytes: &[u8]) -> Result<Self, FormatError> {
         read_stamped(what, bytes)
     }
 

@@ -29,6 +29,11 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// As one of the operator's pods has them mounted.
+    pub fn in_pod(set: &str) -> Self {
+        Self { set: set.into(), manifests: pod::MANIFESTS.into(), resources: pod::RESOURCES.into() }
+    }
+
     pub fn manifest(&self) -> PathBuf {
         self.manifests.join(format!("{}.yaml", self.set))
     }
@@ -108,7 +113,7 @@ fn file_name(layout: &Layout, state: &State) -> String {
 pub(super) fn read_state(node: &Node) -> Result<State, Error> {
     let path = node.layout.state();
     let bytes = node.disk.read(&path).at("read", &path)?;
-    bytes.map_or(Ok(State::default()), |bytes| State::decode(&path.display().to_string(), &bytes))
+    Ok(bytes.map(|bytes| State::decode(&path.display().to_string(), &bytes)).transpose()?.unwrap_or_default())
 }
 
 /// The node's state and manifest, locked until this is dropped.
@@ -191,7 +196,7 @@ impl<'a> Store<'a> {
                 let order = Order { site: site.clone(), task: Task::Watch(swap.token.clone()) };
                 let watchdog =
                     pod::for_order(&format!("{}-watchdog-{}", site.set, swap.token), &order, &swap.gate.image);
-                disk.replace(&layout.manifests.join(&name), format!("{watchdog:#}\n").as_bytes())?;
+                disk.replace(&layout.manifests.join(&name), format!("{:#}\n", serde_json::json!(watchdog)).as_bytes())?;
             }
             wanted.extend([layout.manifests.join(name), layout.spare()]);
         }

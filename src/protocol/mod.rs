@@ -1,10 +1,13 @@
 //! What the controller and a node say to each other, and the pods that carry it.
 
-mod messages;
+mod format;
+mod order;
 pub mod pod;
+mod report;
 
-pub use messages::{
-    Audit, Commit, Failure, Gate, MOST_SILENT_PEERS, Order, Outcome, Payload, Peer, Permit, Prune, Refusal, Report,
-    Site, Stage, Standing, SyncOrder, Takeover, Target, Task,
+pub use format::FormatError;
+pub(crate) use format::{read_stamped, stamp};
+pub use order::{
+    Audit, Commit, HealthGate, Order, Payload, Peer, Permit, Prune, Site, Stage, SyncOrder, Takeover, Target, Task,
 };
-pub(crate) use messages::{read_stamped, stamp};
+pub use report::{Failure, MOST_SILENT_PEERS, Outcome, Refusal, Report, Standing};

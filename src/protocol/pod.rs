@@ -1,41 +1,34 @@
 //! The pods in which node-side tasks run.
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::{
+    AppArmorProfile, Capabilities, Container, EmptyDirVolumeSource, EnvVar, ExecAction, HostPathVolumeSource, Pod,
+    PodSpec, Probe, ResourceRequirements, SELinuxOptions, SecretVolumeSource, SecurityContext, Toleration, Volume,
+    VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use super::{Order, Site, Task};
 use crate::api::labels::{self, Role};
-use crate::api::{ContentHash, Revision};
-use crate::node::Layout;
+use crate::manifest::priority_of;
+use crate::revision::{live_secret, revision_secret};
 
-/// The binary's place in the image.
-pub const PROGRAM: &str = "/static-pod-operator";
 /// The node's root, read-only.
 pub const HOST: &str = "/host";
 /// Where a stage pod finds the revision's Secret.
 pub const REVISION: &str = "/revision";
-const MANIFESTS: &str = "/node/manifests";
-const RESOURCES: &str = "/node/resources";
+/// The node's `manifestDir`.
+pub const MANIFESTS: &str = "/node/manifests";
+/// The node's `resourceDir`.
+pub const RESOURCES: &str = "/node/resources";
+/// The binary's place in the image.
+const PROGRAM: &str = "/static-pod-operator";
+const PRIORITY_CLASS: &str = "system-node-critical";
 /// Often enough that a pod which died three seconds ago is known to the PodDisruptionBudget.
-const GUARD_PERIOD_SECONDS: u32 = 2;
-
-/// The node's directories, as such a pod sees them.
-pub fn layout(site: &Site) -> Layout {
-    Layout { set: site.set.clone(), manifests: MANIFESTS.into(), resources: RESOURCES.into() }
-}
-
-/// The name of a revision's Secret.
-pub fn revision_secret(set: &str, revision: Revision) -> String {
-    format!("{set}-revision-{revision}")
-}
-
-/// The name of the Secret that holds one content of the live volumes.
-pub fn live_secret(set: &str, hash: &ContentHash) -> String {
-    format!("{set}-live-{hash}")
-}
+const GUARD_PERIOD_SECONDS: i32 = 2;
 
 /// The pod that carries out `order`.
-pub fn for_order(name: &str, order: &Order, image: &str) -> Value {
-    let site = &order.site;
+pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
     let role = match order.task {
         Task::Stage(_) => Role::Stage,
         Task::Commit(_) => Role::Commit,
@@ -46,125 +39,148 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Value {
         Task::Sync(_) => Role::Sync,
         Task::Survey => Role::Survey,
     };
-    let directory =
-        |name: &str, path: &str| json!({"name": name, "hostPath": {"path": path, "type": "DirectoryOrCreate"}});
-    let is_reader = matches!(role, Role::Guard | Role::Audit | Role::Survey);
-    let mut volumes = vec![
-        json!({"name": "host", "hostPath": {"path": "/"}}),
-        directory("manifests", &site.paths.manifest_dir),
-        directory("resources", &site.paths.resource_dir),
-    ];
-    let mut mounts = vec![
-        // Without propagation this pod would keep other pods' volumes mounted after they end.
-        json!({"name": "host", "mountPath": HOST, "readOnly": true, "mountPropagation": "HostToContainer"}),
-        json!({"name": "manifests", "mountPath": MANIFESTS, "readOnly": is_reader}),
-        json!({"name": "resources", "mountPath": RESOURCES, "readOnly": is_reader}),
-    ];
-    let secret = match &order.task {
-        Task::Stage(stage) => stage.payload.as_ref().map(|payload| revision_secret(&site.set, payload.target.revision)),
-        Task::Sync(sync) => Some(live_secret(&site.set, &sync.hash)),
-        _ => None,
+    let (volumes, mounts) = volumes(order, matches!(role, Role::Guard | Role::Audit | Role::Survey));
+    let worker = Container {
+        env: Some(vec![EnvVar { name: Order::VARIABLE.into(), value: Some(order.encode()), value_from: None }]),
+        volume_mounts: Some(mounts),
+        security_context: Some(SecurityContext {
+            run_as_group: Some(0),
+            read_only_root_filesystem: Some(true),
+            se_linux_options: Some(SELinuxOptions { type_: Some("spc_t".into()), ..SELinuxOptions::default() }),
+            // The default profile forbids signalling the kubelet.
+            app_armor_profile: (role == Role::Watchdog)
+                .then(|| AppArmorProfile { type_: "Unconfined".into(), localhost_profile: None }),
+            ..confined(0, Some(words(&["CHOWN", "DAC_OVERRIDE", "FOWNER"])))
+        }),
+        readiness_probe: (role == Role::Guard).then(|| Probe {
+            exec: Some(ExecAction { command: Some(words(&[PROGRAM, "node", "check"])) }),
+            period_seconds: Some(GUARD_PERIOD_SECONDS),
+            timeout_seconds: Some(20),
+            failure_threshold: Some(1),
+            ..Probe::default()
+        }),
+        ..container(role.as_str(), image, &[PROGRAM, "node", "work"])
     };
-    if let Some(secret) = secret {
-        volumes.push(json!({"name": "revision", "secret": {"secretName": secret, "defaultMode": 0o400}}));
-        mounts.push(json!({"name": "revision", "mountPath": REVISION, "readOnly": true}));
-    }
-
-    let mut container = container(role.as_str(), image, &[PROGRAM, "node", "work"]);
-    container["env"] = json!([{"name": Order::VARIABLE, "value": order.encode()}]);
-    container["volumeMounts"] = json!(mounts);
-    container["securityContext"] = json!({
-        "runAsUser": 0,
-        "runAsGroup": 0,
-        "allowPrivilegeEscalation": false,
-        "readOnlyRootFilesystem": true,
-        "capabilities": {"drop": ["ALL"], "add": ["CHOWN", "DAC_OVERRIDE", "FOWNER"]},
-        "seLinuxOptions": {"type": "spc_t"},
-    });
-    let mut pod = pod(name, site, role);
+    let mut spec = spec(&order.site, vec![worker], volumes);
     match role {
         Role::Watchdog => {
-            // To find the kubelet and signal it, which the default AppArmor profile forbids.
-            pod["spec"]["hostPID"] = json!(true);
-            container["securityContext"]["appArmorProfile"] = json!({"type": "Unconfined"});
-            pod["spec"]["restartPolicy"] = json!("OnFailure");
+            // To find the kubelet.
+            spec.host_pid = Some(true);
+            spec.restart_policy = Some("OnFailure".into());
             // A static pod passes no admission, which would fill this in.
-            pod["spec"]["priority"] = json!(2_000_001_000);
+            spec.priority = priority_of(PRIORITY_CLASS);
         }
-        Role::Guard => {
-            container["readinessProbe"] = json!({
-                "exec": {"command": [PROGRAM, "node", "check"]},
-                "periodSeconds": GUARD_PERIOD_SECONDS,
-                "timeoutSeconds": 20,
-                "failureThreshold": 1,
-            });
+        Role::Guard | Role::Audit => {
+            // It comes back after a reboot without the operator, and stays ended when it has news to report.
+            spec.restart_policy = Some("OnFailure".into());
+            // It has nothing to finish, and must not linger in the API when its node is dead.
+            spec.termination_grace_period_seconds = Some(0);
         }
         _ => {}
     }
-    if matches!(role, Role::Guard | Role::Audit) {
-        // It comes back after a reboot without the operator, and stays ended when it has news to report.
-        pod["spec"]["restartPolicy"] = json!("OnFailure");
-        // It has nothing to finish, and must not linger in the API when its node is dead.
-        pod["spec"]["terminationGracePeriodSeconds"] = json!(0);
-    }
-    pod["spec"]["containers"] = json!([container]);
-    pod["spec"]["volumes"] = json!(volumes);
-    pod
+    pod(name, &order.site, role, spec)
 }
 
 /// A pod that makes the kubelet pull `images` (those marked even if present), with the node's credentials.
 /// An image may hold no shell, so each container runs a copy of this program, which exits at once.
-pub fn for_pull(name: &str, site: &Site, images: &[(&str, bool)], image: &str) -> Value {
+pub fn for_pull(name: &str, site: &Site, images: &[(&str, bool)], image: &str) -> Pod {
     const COPY: &str = "/staticpod/program";
-    let restricted = |mut container: Value| {
-        container["volumeMounts"] = json!([{"name": "program", "mountPath": "/staticpod"}]);
-        container["securityContext"] =
-            json!({"runAsUser": 65532, "allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
-        container
+    let (volume, mount) = mounted("program", "/staticpod", None);
+    let unprivileged = |name: &str, image: &str, command: &[&str]| Container {
+        volume_mounts: Some(vec![mount.clone()]),
+        security_context: Some(confined(65532, None)),
+        ..container(name, image, command)
     };
-    let pulls = images.iter().enumerate().map(|(index, (wanted, always))| {
-        let mut container = restricted(container(&format!("image-{index}"), wanted, &[COPY, "--version"]));
-        container["imagePullPolicy"] = json!(if *always { "Always" } else { "IfNotPresent" });
-        container
+    let pulls = images.iter().enumerate().map(|(index, (wanted, always))| Container {
+        image_pull_policy: Some(if *always { "Always" } else { "IfNotPresent" }.into()),
+        ..unprivileged(&format!("image-{index}"), wanted, &[COPY, "--version"])
     });
-    let mut pod = pod(name, site, Role::Pull);
-    pod["spec"]["initContainers"] =
-        json!([restricted(container("copy", image, &[PROGRAM, "node", "copy-self", COPY]))]);
-    pod["spec"]["containers"] = pulls.collect();
-    pod["spec"]["volumes"] = json!([{"name": "program", "emptyDir": {}}]);
-    pod
+    let mut spec =
+        spec(site, pulls.collect(), vec![Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..volume }]);
+    spec.init_containers = Some(vec![unprivileged("copy", image, &[PROGRAM, "node", "copy-self", COPY])]);
+    pod(name, site, Role::Pull, spec)
 }
 
-fn container(name: &str, image: &str, command: &[&str]) -> Value {
-    json!({
-        "name": name,
-        "image": image,
-        "imagePullPolicy": "IfNotPresent",
-        "command": command,
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "resources": {"requests": {"cpu": "5m", "memory": "16Mi"}},
-    })
+/// The node's directories, and the Secret that the task needs, if any.
+fn volumes(Order { site, task }: &Order, read_only: bool) -> (Vec<Volume>, Vec<VolumeMount>) {
+    let of_node = |(volume, mount): (Volume, VolumeMount), path: &str, kind: Option<&str>| {
+        let source = HostPathVolumeSource { path: path.into(), type_: kind.map(String::from) };
+        (Volume { host_path: Some(source), ..volume }, mount)
+    };
+    let directory = |name, at, path| of_node(mounted(name, at, Some(read_only)), path, Some("DirectoryOrCreate"));
+    let mut root = of_node(mounted("host", HOST, Some(true)), "/", None);
+    // Without propagation this pod would keep other pods' volumes mounted after they end.
+    root.1.mount_propagation = Some("HostToContainer".into());
+    let secret_name = match task {
+        Task::Stage(stage) => stage.payload.as_ref().map(|payload| revision_secret(&site.set, payload.target.revision)),
+        Task::Sync(sync) => Some(live_secret(&site.set, &sync.hash)),
+        _ => None,
+    };
+    let secret = secret_name.is_some().then(|| {
+        let (volume, mount) = mounted("revision", REVISION, Some(true));
+        let source = SecretVolumeSource { secret_name, default_mode: Some(0o400), ..SecretVolumeSource::default() };
+        (Volume { secret: Some(source), ..volume }, mount)
+    });
+    let manifests = directory("manifests", MANIFESTS, &site.paths.manifest_dir);
+    let resources = directory("resources", RESOURCES, &site.paths.resource_dir);
+    [root, manifests, resources].into_iter().chain(secret).unzip()
 }
 
-fn pod(name: &str, site: &Site, role: Role) -> Value {
-    json!({
-        "apiVersion": "v1",
-        "kind": "Pod",
-        "metadata": {
-            "name": name,
-            "namespace": site.namespace,
-            "labels": {labels::SET: site.set, labels::ROLE: role.as_str()},
-        },
-        "spec": {
-            "nodeName": site.node,
-            // The pod network may be what is broken.
-            "hostNetwork": true,
-            "automountServiceAccountToken": false,
-            "enableServiceLinks": false,
-            "restartPolicy": "Never",
-            "terminationGracePeriodSeconds": 1,
-            "priorityClassName": "system-node-critical",
-            "tolerations": [{"operator": "Exists"}],
-        },
-    })
+/// A volume that has yet to be given a source, and its mount.
+fn mounted(name: &str, at: &str, read_only: Option<bool>) -> (Volume, VolumeMount) {
+    let mount = VolumeMount { name: name.into(), mount_path: at.into(), read_only, ..VolumeMount::default() };
+    (Volume { name: name.into(), ..Volume::default() }, mount)
+}
+
+fn confined(user: i64, capabilities: Option<Vec<String>>) -> SecurityContext {
+    SecurityContext {
+        run_as_user: Some(user),
+        allow_privilege_escalation: Some(false),
+        capabilities: Some(Capabilities { drop: Some(words(&["ALL"])), add: capabilities }),
+        ..SecurityContext::default()
+    }
+}
+
+fn container(name: &str, image: &str, command: &[&str]) -> Container {
+    let requests = [("cpu", "5m"), ("memory", "16Mi")].map(|(name, amount)| (name.into(), Quantity(amount.into())));
+    Container {
+        name: name.into(),
+        image: Some(image.into()),
+        image_pull_policy: Some("IfNotPresent".into()),
+        command: Some(words(command)),
+        termination_message_policy: Some("FallbackToLogsOnError".into()),
+        resources: Some(ResourceRequirements { requests: Some(requests.into()), ..ResourceRequirements::default() }),
+        ..Container::default()
+    }
+}
+
+fn spec(site: &Site, containers: Vec<Container>, volumes: Vec<Volume>) -> PodSpec {
+    PodSpec {
+        node_name: Some(site.node.to_string()),
+        // The pod network may be what is broken.
+        host_network: Some(true),
+        automount_service_account_token: Some(false),
+        enable_service_links: Some(false),
+        restart_policy: Some("Never".into()),
+        termination_grace_period_seconds: Some(1),
+        priority_class_name: Some(PRIORITY_CLASS.into()),
+        tolerations: Some(vec![Toleration { operator: Some("Exists".into()), ..Toleration::default() }]),
+        containers,
+        volumes: Some(volumes),
+        ..PodSpec::default()
+    }
+}
+
+fn pod(name: &str, site: &Site, role: Role, spec: PodSpec) -> Pod {
+    let metadata = ObjectMeta {
+        name: Some(name.into()),
+        namespace: Some(site.namespace.clone()),
+        labels: Some([(labels::SET.into(), site.set.clone()), (labels::ROLE.into(), role.as_str().into())].into()),
+        ..ObjectMeta::default()
+    };
+    Pod { metadata, spec: Some(spec), status: None }
+}
+
+fn words(words: &[&str]) -> Vec<String> {
+    words.iter().map(ToString::to_string).collect()
 }

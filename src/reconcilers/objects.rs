@@ -106,7 +106,7 @@ pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
 }
 
 pub(crate) fn task_pod(seen: &Snapshot, name: &str, node: &NodeView, task: Task) -> Value {
-    owned(&seen.set, pod::for_order(name, &Order { site: site(&seen.set, node), task }, &seen.image))
+    owned(&seen.set, json!(pod::for_order(name, &Order { site: site(&seen.set, node), task }, &seen.image)))
 }
 
 #[cfg(test)]

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use super::content::Variant;
 use super::template::{containers, items, normalize, normalize_replica};
 use super::volumes::{Files, Volume};
-use super::{Content, Document, Input, InputRef, Invalid, MAX_BYTES, Recipe, deployment};
+use super::{Content, Document, Input, InputRef, MAX_BYTES, Recipe, deployment};
 use crate::api::{InputSpec, Override};
-use crate::manifest::{Reference, expand, patch};
+use crate::manifest::{Invalid, Reference, expand, patch};
 
 /// Returns `None` for an input that does not exist.
 pub type Find<'a> = dyn Fn(&InputRef) -> Option<&'a Input> + 'a;

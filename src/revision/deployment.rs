@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::render::list;
 use super::template::items;
-use super::{Content, File, Invalid, MAX_BYTES, Rendered};
-use crate::api::{ContentHash, labels};
-use crate::manifest::{Facts, Reference};
+use super::{Content, File, MAX_BYTES, Rendered, files_secret};
+use crate::api::labels;
+use crate::manifest::{Facts, Invalid, Reference};
 
 /// In a lowered template: by volume, the parts of projected volumes that the kubelet provides.
 const PROJECTIONS: &str = "projections";
@@ -21,11 +21,6 @@ const LISTS: [&str; 2] = ["initContainers", "containers"];
 
 pub(super) fn stem(name: &str) -> String {
     format!("{name}.deployment")
-}
-
-/// The Secret that the pods with this content read.
-pub fn files_secret(name: &str, hash: &ContentHash) -> String {
-    format!("{}-files-{hash}", stem(name))
 }
 
 pub(super) fn lower(mut template: Value) -> Value {

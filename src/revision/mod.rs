@@ -7,17 +7,18 @@ mod content;
 mod deployment;
 mod observed;
 mod recipe;
-pub(crate) mod render;
+mod render;
+mod secrets;
 mod template;
 mod volumes;
 
 pub use assemble::{Find, assemble, assemble_live, assemble_sound_live, inputs_by_liveness, inputs_of, is_optional};
 pub use content::{Content, DecodeError, Document, File, MAX_BYTES, Variant};
-pub use deployment::files_secret;
 pub use observed::{Gap, Held, Observed};
 pub use recipe::Recipe;
 pub use render::Rendered;
-pub use template::{Invalid, normalize};
+pub use secrets::{files_secret, live_secret, revision_secret};
+pub use template::normalize;
 pub use volumes::{Input, InputRef};
 
 pub use crate::api::InputKind;

@@ -5,12 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::{Input, InputKind, InputRef, Observed, deployment};
+use super::{Input, InputKind, InputRef, Observed, deployment, revision_secret};
 use crate::api::{
     ContentHash, FallbackPolicy, InputSpec, ManagementState, ObjectRef, Override, Publication, Revision,
     RevisionedDeployment, StaticPodSet, Subject, SubjectKind,
 };
-use crate::protocol::pod::revision_secret;
 
 static NO_VOLUMES: BTreeSet<String> = BTreeSet::new();
 static NOTHING_OBSERVED: Observed = Observed::NOTHING;

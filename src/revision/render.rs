@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use super::template::items;
 use super::volumes::SECRET_VARS;
-use super::{Content, Document, File, Invalid};
+use super::{Content, Document, File};
 use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, Paths, digest};
-use crate::manifest::{Facts, Reference, expand, patch};
+use crate::manifest::{Facts, Invalid, Reference, expand, fill_priority, patch};
 
 /// A revision, expanded for one node.
 #[derive(Clone, PartialEq)]
@@ -151,15 +151,6 @@ impl Content {
         }
         fill_priority(spec);
         Ok(Rendered { hash, pod, content })
-    }
-}
-
-/// Admission fills this in for other pods. Without it the kubelet would stop the pod first at shutdown.
-pub(crate) fn fill_priority(spec: &mut Value) {
-    match spec["priorityClassName"].as_str().filter(|_| spec["priority"].is_null()) {
-        Some("system-node-critical") => spec["priority"] = json!(2_000_001_000),
-        Some("system-cluster-critical") => spec["priority"] = json!(2_000_000_000),
-        _ => {}
     }
 }
 

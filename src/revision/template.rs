@@ -6,31 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::api::labels;
-
-/// A field that cannot be used as written.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct Invalid {
-    pub field: String,
-    pub problem: String,
-}
-
-impl Invalid {
-    pub(crate) fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
-    }
-
-    /// `problem` starts with a place in the patch, and a colon.
-    pub(super) fn in_patch(index: usize, problem: &str) -> Self {
-        let (place, problem) = problem.split_once(": ").unwrap_or(("", problem));
-        Self::new(format!("spec.overrides[{index}].patch{place}"), problem)
-    }
-
-    pub(crate) fn within(mut self, parent: &str) -> Self {
-        self.field.insert_str(0, parent);
-        self
-    }
-}
+use crate::manifest::Invalid;
 
 const USE_A_VOLUME: &str = "a static pod cannot read ConfigMaps or Secrets into its environment; mount a volume";
 const NO_ACCOUNT: &str = "a static pod cannot use a service account; mount a kubeconfig from a Secret";

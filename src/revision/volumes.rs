@@ -9,9 +9,9 @@ use serde_json::{Value, json};
 
 use super::content::is_inside;
 use super::template::{containers, items};
-use super::{Content, Document, File, Find, InputKind, Invalid, Recipe};
+use super::{Content, Document, File, Find, InputKind, Recipe};
 use crate::api::digest;
-use crate::manifest::expand;
+use crate::manifest::{Invalid, expand};
 
 const DEFAULT_MODE: u32 = 0o644;
 /// Holds each variable whose value is a Secret's, as a file that no pod mounts. So the value is hidden wherever

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use static_pod_operator::api::Paths;
 use static_pod_operator::manifest::Facts;
-use static_pod_operator::node::{Error, State};
-use static_pod_operator::protocol::{Order, Report};
+use static_pod_operator::node::State;
+use static_pod_operator::protocol::{FormatError, Order, Report};
 use static_pod_operator::revision::{Content, Input, Observed};
 
 use crate::assert_mentions;
@@ -31,7 +31,7 @@ fn is_kept(stored: &Value, rewritten: &Value) -> bool {
     }
 }
 
-fn check(directory: &str, count: usize, rewrite: impl Fn(&str) -> Result<String, Error>) {
+fn check(directory: &str, count: usize, rewrite: impl Fn(&str) -> Result<String, FormatError>) {
     let files: Vec<PathBuf> = fs::read_dir(path(directory)).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert_eq!(files.len(), count);
     for file in files {

@@ -10,8 +10,9 @@ use static_pod_operator::cache::{
     ClusterOperatorState, DeploymentSnapshot, DeploymentView, NodeView, ReplicaView, RevisionMark, Stock,
     StoredRevision, Visibility,
 };
+use static_pod_operator::manifest::Invalid;
 use static_pod_operator::reconcilers::{DEPLOYMENT_PLANNERS, Effect, Memory};
-use static_pod_operator::revision::{Content, Gap, Held, Input, Invalid, Observed, Recipe, assemble};
+use static_pod_operator::revision::{Content, Gap, Held, Input, Observed, Recipe, assemble};
 
 use crate::{node, set, template};
 

@@ -20,7 +20,8 @@ mod views;
 use serde_json::{Value, json};
 use static_pod_operator::api::StaticPodSet;
 use static_pod_operator::cache::NodeView;
-use static_pod_operator::revision::{Content, Input, Invalid, Rendered, assemble};
+use static_pod_operator::manifest::Invalid;
+use static_pod_operator::revision::{Content, Input, Rendered, assemble};
 
 fn set(spec: &Value) -> StaticPodSet {
     StaticPodSet::new("web", serde_json::from_value(spec.clone()).unwrap())

@@ -7,7 +7,7 @@ use serde_json::json;
 use static_pod_operator::api::{ContentHash, Revision, Token};
 use static_pod_operator::cache::NodeView;
 use static_pod_operator::node::{Error, Node, State, tasks};
-use static_pod_operator::protocol::{Commit, Gate, Outcome, Payload, Permit, Report, Site, Stage, Target};
+use static_pod_operator::protocol::{Commit, HealthGate, Outcome, Payload, Permit, Report, Site, Stage, Target};
 use static_pod_operator::revision::{Content, Input, InputKind, assemble};
 
 use crate::machine::Machine;
@@ -25,7 +25,7 @@ pub struct Interrupted;
 #[derive(Clone)]
 pub struct Bench {
     pub machine: Machine,
-    pub gate: Gate,
+    pub gate: HealthGate,
     site: Site,
     attempts: u32,
 }

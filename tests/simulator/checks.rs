@@ -11,8 +11,8 @@ use static_pod_operator::api::{
     StaticPodSet, Token, Uid,
 };
 use static_pod_operator::protocol::Task;
-use static_pod_operator::protocol::pod::revision_secret;
 use static_pod_operator::reconcilers::{Effect, Kind};
+use static_pod_operator::revision::revision_secret;
 
 use crate::api::Api;
 use crate::budget::{Budget, Swap};

@@ -8,10 +8,9 @@ use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Moment, Token, Uid};
 use static_pod_operator::cache::{Ending, PodView};
 use static_pod_operator::node::{Error, tasks};
-use static_pod_operator::protocol::pod::revision_secret;
 use static_pod_operator::protocol::{Order, Outcome, Report, Stage, Standing, Task};
 use static_pod_operator::reconcilers::Kind;
-use static_pod_operator::revision::{Content, InputKind, InputRef};
+use static_pod_operator::revision::{Content, InputKind, InputRef, revision_secret};
 
 use crate::budget::Swap;
 use crate::machine::{Machine, order_of};

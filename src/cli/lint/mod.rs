@@ -14,8 +14,8 @@ use self::inputs::{make_optional, stand_in};
 use super::bundle::{Bundle, parse_subject};
 use crate::api::{RevisionedDeployment, StaticPodSet, crd};
 use crate::manifest::yaml::{Source, Unreadable};
-use crate::manifest::{Facts, Reference};
-use crate::revision::{Content, Invalid, Recipe, assemble, assemble_live};
+use crate::manifest::{Facts, Invalid, Reference};
+use crate::revision::{Content, Recipe, assemble, assemble_live};
 
 const GROUP: &str = "staticpod.dev";
 

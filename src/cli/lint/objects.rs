@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::invalid;
 use super::schema::UNKNOWN;
 use crate::api::is_dns_subdomain;
-use crate::revision::Invalid;
+use crate::manifest::Invalid;
 
 pub(super) fn check(object: &Value) -> Vec<Invalid> {
     let (maps, others): ([&str; 2], &[&str]) = match object["kind"].as_str() {

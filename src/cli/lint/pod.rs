@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::rules::is_label;
 use super::{Level, invalid};
-use crate::revision::Invalid;
+use crate::manifest::Invalid;
 
 const NO_IMAGE: &str = "a container needs an image";
 const NO_VOLUME: &str = "there is no volume";

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::invalid;
 use crate::api::crd::{LONGEST_NAME, is_valid_name};
 use crate::api::{MaxUnavailable, StaticPodSet, Subject};
-use crate::revision::Invalid;
+use crate::manifest::Invalid;
 
 pub(super) fn is_label(name: &str) -> bool {
     (1..=63).contains(&name.len())

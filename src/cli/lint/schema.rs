@@ -4,7 +4,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::invalid;
-use crate::revision::Invalid;
+use crate::manifest::Invalid;
 use crate::text;
 
 pub(super) fn check(object: &Value, definition: &Value) -> Vec<Invalid> {

@@ -21,7 +21,7 @@ use super::{cri, probes, procfs};
 use crate::api::{NodeName, Token, digest, labels};
 use crate::manifest::{Probe, ProbeAction};
 use crate::node::{BootTime, Container, ContainerState, Disk, Error, Host, LastWords, PathKind, Sandbox};
-use crate::protocol::{Peer, Site};
+use crate::protocol::{FormatError, Peer, Site};
 
 /// k3s comes first because its nodes often have Docker's containerd too, which has no CRI.
 const USUAL_SOCKETS: [&str; 5] = [
@@ -259,7 +259,7 @@ impl Host for Linux {
 
     fn mint_token(&self) -> Result<Token, Error> {
         let mut seed = [0; 16];
-        let failed = |_| Error::Format { what: "random bytes".into(), problem: "the kernel gave none".into() };
+        let failed = |_| FormatError::new("random bytes", "the kernel gave none");
         SystemRandom::new().fill(&mut seed).map_err(failed)?;
         Ok(digest(&seed)[..10].into())
     }

@@ -5,7 +5,7 @@ use crate::api::Finding;
 use crate::manifest::Manifest;
 use crate::node::state::{Good, Staged};
 use crate::node::{Error, Node, Store, health};
-use crate::protocol::{Outcome, Payload, Refusal, Report, Stage, Standing};
+use crate::protocol::{FormatError, Outcome, Payload, Refusal, Report, Stage, Standing};
 use crate::revision::Content;
 
 /// `content` is the revision that the order's payload names.
@@ -52,7 +52,7 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
 }
 
 fn unusable(problem: String) -> Error {
-    Error::Format { what: "the revision".into(), problem }
+    FormatError::new("the revision", problem).into()
 }
 
 /// Returns the outcome if there is to be no commit.

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 use super::{Plan, Published, Revisioned};
 use crate::api::ContentHash;
 use crate::cache::Snapshot;
-use crate::manifest::{Facts, Reference};
+use crate::manifest::{Facts, Invalid, Reference};
 use crate::reconcilers::{Effect, Memory};
-use crate::revision::{Content, Invalid, Rendered};
+use crate::revision::{Content, Rendered};
 
 /// What refused the pod, such as a namespace's policy, may be put right without our being told.
 const RETRY: Duration = Duration::from_secs(15);

@@ -7,8 +7,9 @@ use super::{Plan, Published, live};
 use crate::api::{Publication, RevisionedDeploymentStatus, StaticPodSetStatus};
 use crate::cache::{DeploymentSnapshot, Snapshot, Stock, Visibility};
 use crate::kinds::static_pod_set::revision::assign;
+use crate::manifest::Invalid;
 use crate::reconcilers::status::Folded;
-use crate::revision::{Content, Invalid, Observed, Recipe};
+use crate::revision::{Content, Observed, Recipe};
 
 pub(crate) trait Revisioned: Folded {
     /// How long the edits of a burst may be apart.

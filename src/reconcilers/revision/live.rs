@@ -4,10 +4,9 @@ use super::publish::{confirm_inputs, gather};
 use super::{Published, RevisionReconciler};
 use crate::api::LiveContent;
 use crate::cache::Snapshot;
-use crate::protocol::pod::live_secret;
 use crate::reconcilers::objects::immutable_secret;
 use crate::reconcilers::{Kind, Plan};
-use crate::revision::{Observed, Recipe, assemble_live, assemble_sound_live};
+use crate::revision::{Observed, Recipe, assemble_live, assemble_sound_live, live_secret};
 
 /// A source that has gone is invalid input, and the nodes keep its last content.
 pub(crate) fn publish(seen: &Snapshot, observed: &Observed, plan: &mut Plan<RevisionReconciler>) -> Published {

@@ -11,10 +11,11 @@ use super::quiet::is_quiet;
 use super::{Plan, Published, Revisioned};
 use crate::api::{Condition, Revision, labels};
 use crate::cache::Lookup;
+use crate::manifest::Invalid;
 use crate::reconcilers::conditions::{PROGRESSING, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING};
 use crate::reconcilers::objects::immutable_secret;
 use crate::reconcilers::{Fact, Kind, Memory};
-use crate::revision::{Content, Document, Find, Input, InputRef, Invalid, assemble, inputs_by_liveness};
+use crate::revision::{Content, Document, Find, Input, InputRef, assemble, inputs_by_liveness};
 use crate::text;
 
 /// The status reconciler takes milliseconds. If it is stuck, revisions go on without it.

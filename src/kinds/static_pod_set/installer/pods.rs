@@ -8,7 +8,7 @@ use super::{Member, Plan, silence};
 use crate::api::{Attempt, DriftPolicy, FallbackPolicy, Finding, Phase, Revision};
 use crate::cache::{NodeView, Snapshot};
 use crate::manifest::Manifest;
-use crate::protocol::{Commit, Gate, Payload, Permit, Stage, Takeover, Target, Task, pod};
+use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Target, Task, pod};
 use crate::reconcilers::objects::{attempt_pod, owned, site, task_pod};
 use crate::reconcilers::{Effect, Kind, Memory};
 
@@ -56,7 +56,7 @@ fn build(
         Phase::Committing => Task::Commit(Commit {
             token: attempt.token.clone()?,
             permit: permit(seen, memory, members, attempt),
-            gate: Gate {
+            gate: HealthGate {
                 min_ready_seconds: spec.rollout.min_ready_seconds,
                 deadline_seconds: spec.rollout.deadline_seconds,
                 may_fall_back,
@@ -71,7 +71,10 @@ fn build(
                 |image: &str| manifest.iter().flat_map(Manifest::images).any(|found| found == (image, true));
             let images: Vec<(&str, bool)> =
                 attempt.images.iter().map(|image| (image.as_str(), is_always(image))).collect();
-            return Some(owned(&seen.set, pod::for_pull(name, &site(&seen.set, node), &images, &seen.image)));
+            return Some(owned(
+                &seen.set,
+                serde_json::json!(pod::for_pull(name, &site(&seen.set, node), &images, &seen.image)),
+            ));
         }
         _ => {
             let payload = match attempt.revision.zip(attempt.hash.clone()) {

@@ -6,11 +6,11 @@ use std::time::Duration;
 use crate::api::labels::Role;
 use crate::api::{Condition, ManagementState, NodeStatus, Retention, Revision, StaticPodSetStatus};
 use crate::cache::{PodView, Snapshot, Visibility};
-use crate::protocol::pod::{live_secret, revision_secret};
 use crate::protocol::{Outcome, Prune, Report, Task};
 use crate::reconcilers::conditions::PRUNE_CONTROLLER_DEGRADED;
 use crate::reconcilers::objects::{attempt_pod, id, pod_name, sync_pod, task_pod};
 use crate::reconcilers::{Kind, Memory, Plan, Reconciler};
+use crate::revision::{live_secret, revision_secret};
 use crate::text;
 
 const RETRY: Duration = Duration::from_secs(15);

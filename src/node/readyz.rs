@@ -15,7 +15,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use crate::node::linux::probes;
+use super::linux::probes;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {

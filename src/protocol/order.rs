@@ -1,0 +1,159 @@
+//! What the controller asks of a node.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+
+use serde::{Deserialize, Serialize};
+
+use super::{FormatError, read_stamped, stamp};
+use crate::api::{Adoption, ContentHash, NodeName, Paths, Revision, Token, Uid};
+use crate::manifest::Facts;
+
+/// Which set, on which node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Site {
+    pub set: String,
+    pub set_uid: Uid,
+    pub namespace: String,
+    pub node: NodeName,
+    /// Where the kubelet aims the probes of a pod on the host network.
+    pub node_ip: Option<IpAddr>,
+    pub paths: Paths,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub site: Site,
+    pub task: Task,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Task {
+    Stage(Stage),
+    Commit(Commit),
+    Watch(Token),
+    Prune(Prune),
+    /// Like `Audit`, in a pod whose readiness is the static pod's.
+    Guard(Audit),
+    Audit(Audit),
+    Sync(SyncOrder),
+    Survey,
+}
+
+/// Runs until the node's drift is other than what the controller knows of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Audit {
+    pub known: Option<ContentHash>,
+    /// What the status says that the manifest holds.
+    pub expected: Option<ContentHash>,
+    /// In a large set, the bytes that the status has room for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub longest_message: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SyncOrder {
+    pub serial: i64,
+    pub hash: ContentHash,
+}
+
+/// Voids any earlier token, so it is also how an attempt is cancelled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stage {
+    /// A repeat of the same attempt gets the same token.
+    pub attempt: String,
+    /// Absent to prepare the pod's removal.
+    pub payload: Option<Payload>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Payload {
+    pub target: Target,
+    pub facts: Facts,
+    /// Whether the last good pod must be able to start again.
+    pub may_fall_back: bool,
+    /// Whether the kubelet has just pulled the images.
+    pub pulled: bool,
+    #[serde(default)]
+    pub takeover: Takeover,
+}
+
+/// Which manifests that differ from ours may be replaced.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Takeover {
+    pub adoption: Adoption,
+    pub repair: bool,
+    pub merged: Vec<ContentHash>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Target {
+    pub revision: Revision,
+    pub hash: ContentHash,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    pub token: Token,
+    pub permit: Permit,
+    pub gate: HealthGate,
+}
+
+/// Why the controller thinks that a swap is within the budget. The node confirms it just before the rename.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Permit {
+    /// There is no manifest.
+    FirstInstall,
+    /// The pod is failing its check.
+    Broken,
+    /// The manifest is already the right one, so nothing stops.
+    Unchanged,
+    /// At least `needed` of `peers` are up.
+    Budget { peers: Vec<Peer>, needed: usize },
+    /// The set is being removed.
+    Removal,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Peer {
+    pub node: NodeName,
+    pub kubelet: Option<SocketAddr>,
+    /// Its Lease shows it running, so it counts as up if not even its kubelet can be reached.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub vouched: bool,
+}
+
+/// What the watchdog holds a new pod to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct HealthGate {
+    pub min_ready_seconds: u32,
+    pub deadline_seconds: u32,
+    pub may_fall_back: bool,
+    pub may_restart_kubelet: bool,
+    /// The image that the watchdog runs.
+    pub image: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Prune {
+    pub keep: BTreeSet<Revision>,
+}
+
+impl Order {
+    /// The environment variable that carries an order.
+    pub const VARIABLE: &str = "STATIC_POD_ORDER";
+
+    /// `$` is written as a JSON escape, because the kubelet expands `$(X)` and `$$` in a variable's value.
+    pub fn encode(&self) -> String {
+        stamp(self).replace('$', "\\u0024")
+    }
+
+    pub fn decode(text: &str) -> Result<Self, FormatError> {
+        read_stamped("the order", text.as_bytes())
+    }
+}

@@ -1,0 +1,119 @@
+//! What a node answers.
+
+use serde::{Deserialize, Serialize};
+
+use super::{FormatError, Target, read_stamped, stamp};
+use crate::api::{ContentHash, Drift, FailureOutcome, Finding, NodeName, Token, Uid};
+use crate::text;
+
+/// The kubelet cuts a termination message at this length.
+const REPORT_BYTES: usize = 4096;
+/// A report names at most this many silent peers. A full list means that any peer may be silent.
+pub const MOST_SILENT_PEERS: usize = 8;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub outcome: Outcome,
+    /// Absent if the node could not tell, in which case the report ends no claim.
+    pub standing: Option<Standing>,
+    /// What the node's last swap installed, if it was for this set and became healthy.
+    pub proven: Option<Target>,
+    /// The verdict on the node's last swap, if that was a failure.
+    pub failure: Option<Failure>,
+    /// Whether the manifest is one that was taken over, and so may lack our marks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopted: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Staged {
+        token: Token,
+        finding: Finding,
+    },
+    NeedsImages(Vec<String>),
+    PeersSilent(Vec<NodeName>),
+    Refused {
+        reason: Refusal,
+        message: String,
+    },
+    /// There is nothing more to do; `standing` and `failure` say how it went.
+    Concluded,
+    Audited(Option<Drift>),
+    Error(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    ForeignManifest,
+    Drifted,
+    DuplicateManifest,
+    HostPathMissing,
+    DiskFull,
+    ImageMissing,
+    WatchdogNotStarted,
+    /// The token has been voided.
+    Superseded,
+    /// The node is no longer as the permit assumed.
+    NodeChanged,
+}
+
+/// What is in the node's manifest.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Standing {
+    Empty,
+    Foreign,
+    /// A swap has no verdict yet.
+    InFlight,
+    Settled(ContentHash),
+    /// Content that failed, and was left in place.
+    Stranded,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub token: Token,
+    /// Revision numbers start again when a set is created anew.
+    pub set_uid: Uid,
+    pub target: Target,
+    pub outcome: FailureOutcome,
+    pub message: String,
+}
+
+impl Report {
+    pub fn of_error(error: &impl std::error::Error) -> Self {
+        Self::bare(Outcome::Error(error.to_string()))
+    }
+
+    /// A report that says nothing about the node's standing.
+    pub fn bare(outcome: Outcome) -> Self {
+        Self { outcome, standing: None, proven: None, failure: None, adopted: false }
+    }
+
+    /// Always fits a termination message: a report that was cut short could not be read at all.
+    pub fn encode(mut self) -> String {
+        let mut room = REPORT_BYTES;
+        loop {
+            let encoded = stamp(&self);
+            if encoded.len() <= REPORT_BYTES || room == 0 {
+                return encoded;
+            }
+            room /= 2;
+            if let Some(failure) = &mut self.failure {
+                failure.message = text::clip(&failure.message, room);
+            }
+            match &mut self.outcome {
+                Outcome::Refused { message, .. } | Outcome::Error(message) => *message = text::clip(message, room),
+                Outcome::NeedsImages(images) => images.truncate(images.len().div_ceil(2)),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn decode(text: &str) -> Result<Self, FormatError> {
+        read_stamped("the node's report", text.as_bytes())
+    }
+}
