@@ -93,6 +93,8 @@ spec:
                       properties:
                         key:
                           description: The label's name.
+                          maxLength: 317
+                          pattern: ^([a-z\d]+((\.|-+)[a-z\d]+)*/)?[^\W_]([-.\w]{0,61}[^\W_])?$
                           type: string
                         operator:
                           description: How the label is compared with `values`.
@@ -105,6 +107,8 @@ spec:
                         values:
                           description: The values for `In` and `NotIn`.
                           items:
+                            maxLength: 63
+                            pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                             type: string
                           type: array
                       required:
@@ -118,11 +122,27 @@ spec:
                           0)
                     maxItems: 64
                     type: array
+                    x-kubernetes-validations:
+                    - message: "a label value cannot have a comma; give each value as an item of its own in matchExpressions, as in values: [a, b]"
+                      optionalOldSelf: true
+                      rule: >-
+                        (oldSelf.hasValue() && oldSelf.value() == self) || self.all(term,
+                        !has(term.values) || size(term.values) == 0 || !term.values[0].contains(','))
                   matchLabels:
                     additionalProperties:
+                      maxLength: 63
+                      pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$
                       type: string
                     description: Labels that a Machine must have, with these values.
                     type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        a key is not a label key; write up to 63 letters, digits, '-', '_' and '.',
+                        with a letter or digit at each end, after an optional prefix such as example.com/
+                      optionalOldSelf: true
+                      rule: >-
+                        (oldSelf.hasValue() && oldSelf.value() == self) || self.all(key,
+                        key.matches(r'^([a-z\d]+((\.|-+)[a-z\d]+)*/)?[^\W_]([-.\w]{0,61}[^\W_])?$'))
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
@@ -200,6 +220,7 @@ spec:
                   Available, Progressing, Degraded and Upgradeable, and the finer conditions that
                   they sum up.
                 items:
+                  description: One aspect of an object's state, with the reason for it.
                   properties:
                     lastTransitionTime:
                       description: When `status` last changed.

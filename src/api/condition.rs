@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Moment;
 
+/// One aspect of an object's state, with the reason for it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
@@ -25,10 +26,14 @@ pub struct Condition {
     pub observed_generation: Option<i64>,
 }
 
+/// Whether a condition holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ConditionStatus {
+    /// It holds.
     True,
+    /// It does not hold.
     False,
+    /// The operator cannot tell.
     Unknown,
 }
 
@@ -39,6 +44,18 @@ impl From<bool> for ConditionStatus {
 }
 
 impl Condition {
+    /// Whether it is known to hold.
+    ///
+    /// ```
+    /// use serde_json::json;
+    /// use static_pod_operator::api::Condition;
+    ///
+    /// let condition: Condition = serde_json::from_value(json!({
+    ///     "type": "Available", "status": "Unknown", "reason": "Starting", "lastTransitionTime": "2025-01-01T00:00:00Z",
+    /// }))?;
+    /// assert!(!condition.is_true());
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     pub fn is_true(&self) -> bool {
         self.status == ConditionStatus::True
     }

@@ -212,6 +212,7 @@ impl ControlPlaneSet {
         spec["template"]["properties"]["metadata"]["properties"]["namespace"]["x-kubernetes-validations"] =
             json!([fixed("the namespace")]);
         let selector = &mut spec["selector"];
+        super::selector::add_rules(selector);
         let is_narrow = "(has(self.matchLabels) && size(self.matchLabels) > 0) \
             || (has(self.matchExpressions) && size(self.matchExpressions) > 0)";
         selector["x-kubernetes-validations"] =

@@ -1,19 +1,33 @@
-//! The CustomResourceDefinition, as shipped in `crds/`.
+//! The CustomResourceDefinitions, as shipped in `crds/`.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{RevisionedDeployment, StaticPodSet, is_dns_label};
+use super::{RevisionedDeployment, StaticPodSet, is_dns_label, selector};
 
-/// Leaves room in a 63-character label and in the names of node-side pods.
+/// The most characters in the name of a set. It leaves room in a 63-character label and in the names of
+/// node-side pods.
 pub const LONGEST_NAME: usize = 48;
 
 /// Whether the API server would accept a set of this name.
+///
+/// ```
+/// use static_pod_operator::api::crd::is_valid_name;
+///
+/// assert!(is_valid_name("kube-apiserver"));
+/// assert!(!is_valid_name("etcd.main"));
+/// ```
 pub fn is_valid_name(name: &str) -> bool {
     name.len() <= LONGEST_NAME && is_dns_label(name)
 }
 
-/// The definition: what the types derive, plus the rules that span several of them.
+/// The definition of `StaticPodSet`: what the types derive, plus the rules that span several of them.
+///
+/// ```
+/// let definition = static_pod_operator::api::crd::definition()?;
+/// assert_eq!(definition["metadata"]["name"], "staticpodsets.staticpod.dev");
+/// # Ok::<(), serde_json::Error>(())
+/// ```
 pub fn definition() -> Result<Value, serde_json::Error> {
     let mut crd = serde_json::to_value(StaticPodSet::crd())?;
     let version = &mut crd["spec"]["versions"][0];
@@ -21,6 +35,7 @@ pub fn definition() -> Result<Value, serde_json::Error> {
 
     let root = &mut version["schema"]["openAPIV3Schema"];
     root["x-kubernetes-validations"] = name_rule();
+    selector::add_rules(&mut root["properties"]["spec"]["properties"]["nodeSelector"]);
     root["properties"]["spec"]["properties"]["rollout"]["x-kubernetes-validations"] = json!([{
         "rule": "self.minReadySeconds < self.deadlineSeconds",
         "message": "deadlineSeconds must be greater than minReadySeconds",
@@ -48,6 +63,7 @@ pub fn deployment_definition() -> Result<Value, serde_json::Error> {
 
     let root = &mut version["schema"]["openAPIV3Schema"];
     root["x-kubernetes-validations"] = name_rule();
+    selector::add_rules(&mut root["properties"]["spec"]["properties"]["nodeSelector"]);
     if let Some(fields) = root["properties"]["status"]["properties"].as_object_mut() {
         // Parts of a publication that only a set has.
         fields.retain(|name, _| !["live", "oneWayRevision"].contains(&name.as_str()));

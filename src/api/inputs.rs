@@ -6,6 +6,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+/// A value, or a copy of a ConfigMap or Secret, that follows another object of the cluster.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.object) != has(self.copy)", "message": "give either object or copy"},
@@ -41,6 +42,7 @@ fn any_value(_: &mut SchemaGenerator) -> Schema {
 const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$";
 const NAME: &str = "^[A-Za-z0-9][-A-Za-z0-9_.:@]*$";
 
+/// Names an object of any kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectRef {
@@ -59,6 +61,7 @@ pub struct ObjectRef {
     pub name: String,
 }
 
+/// A ConfigMap or Secret to copy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CopySource {
     /// ConfigMap or Secret.
@@ -74,14 +77,28 @@ pub struct CopySource {
     pub keys: Vec<String>,
 }
 
+/// The kinds that can be copied and mounted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum InputKind {
+    /// Its data may be shown.
     ConfigMap,
+    /// Its data is never shown.
     Secret,
 }
 
 impl InputSpec {
     /// The object that it watches.
+    ///
+    /// ```
+    /// use serde_json::json;
+    /// use static_pod_operator::api::InputSpec;
+    ///
+    /// let copy = json!({"kind": "Secret", "namespace": "certs", "name": "serving"});
+    /// let input: InputSpec = serde_json::from_value(json!({"name": "tls", "copy": copy}))?;
+    /// assert_eq!(input.source().unwrap().to_string(), "Secret certs/serving");
+    /// assert!(input.is_secret());
+    /// # Ok::<(), serde_json::Error>(())
+    /// ```
     pub fn source(&self) -> Option<ObjectRef> {
         let copied = self.copy.as_ref().map(|copy| ObjectRef {
             api_version: "v1".into(),
@@ -120,6 +137,7 @@ impl InputSpec {
         rules.into_iter().find(|(holds, ..)| !holds).map(|(_, field, problem)| (field, problem))
     }
 
+    /// Whether the object that it watches is a Secret.
     pub fn is_secret(&self) -> bool {
         self.source().is_some_and(|source| source.api_version == "v1" && source.kind == "Secret")
     }
@@ -141,6 +159,7 @@ impl Display for ObjectRef {
     }
 }
 
+/// What the operator has found for one input.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct InputStatus {
     /// The input's name.
@@ -153,10 +172,15 @@ pub struct InputStatus {
     pub value: Option<String>,
 }
 
+/// Where an input's value comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum InputState {
+    /// The object as it is now.
     Observed,
+    /// The input's default.
     Default,
+    /// The object as it was when it could last be used.
     LastGood,
+    /// There has never been a value.
     Missing,
 }

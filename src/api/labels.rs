@@ -40,19 +40,28 @@ pub const FINALIZER_PREFIX: &str = "controlplaneset.staticpod.dev/";
 pub enum Role {
     /// The static pod itself.
     Operand,
+    /// Writes a revision's files on a node, beside those in use.
     Stage,
+    /// Has a node pull a revision's images.
     Pull,
+    /// Swaps the staged manifest in, and reports how that ended.
     Commit,
+    /// Watches a swap from the node itself, and falls back if it fails.
     Watchdog,
+    /// Deletes the revisions that a node no longer needs.
     Prune,
+    /// Is ready while the static pod is, so that a disruption budget can count it.
     Guard,
     /// Looks for drift on a node that has no guard.
     Audit,
+    /// Writes a node's live volumes.
     Sync,
+    /// Reads a node's manifest for `adopt`.
     Survey,
 }
 
 impl Role {
+    /// The value of the label [`ROLE`].
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Operand => "operand",
@@ -68,6 +77,14 @@ impl Role {
         }
     }
 
+    /// Reads a value of the label [`ROLE`].
+    ///
+    /// ```
+    /// use static_pod_operator::api::labels::Role;
+    ///
+    /// assert_eq!(Role::parse("guard"), Some(Role::Guard));
+    /// assert_eq!(Role::parse("janitor"), None);
+    /// ```
     pub fn parse(label: &str) -> Option<Self> {
         [
             Self::Operand,

@@ -14,6 +14,7 @@ macro_rules! text_type {
         pub struct $name(Arc<str>);
 
         impl $name {
+            /// The text, as it is stored.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -59,6 +60,16 @@ text_type! {
 impl ContentHash {
     const LENGTH: usize = 16;
 
+    /// The start of the bytes' SHA-256.
+    ///
+    /// ```
+    /// use static_pod_operator::api::ContentHash;
+    ///
+    /// let hash = ContentHash::of(b"abc");
+    /// assert_eq!(hash.as_str(), "ba7816bf8f01cfea");
+    /// assert_eq!(ContentHash::parse(hash.as_str()), Some(hash));
+    /// assert_eq!(ContentHash::parse("../etc"), None);
+    /// ```
     pub fn of(bytes: &[u8]) -> Self {
         digest(bytes)[..Self::LENGTH].into()
     }
@@ -75,6 +86,14 @@ impl ContentHash {
 pub struct Revision(pub i32);
 
 impl Revision {
+    /// The number that follows `previous`. The first is 1.
+    ///
+    /// ```
+    /// use static_pod_operator::api::Revision;
+    ///
+    /// assert_eq!(Revision::after(None), Revision(1));
+    /// assert_eq!(Revision::after(Some(Revision(7))), Revision(8));
+    /// ```
     pub fn after(previous: Option<Self>) -> Self {
         Self(previous.map_or(1, |previous| previous.0.saturating_add(1)))
     }

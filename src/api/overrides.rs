@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::{NodeName, NodeSelector};
 
+/// Variables and a patch for some of the nodes, which are chosen by name or by label.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -35,6 +36,17 @@ fn patch_schema(_: &mut SchemaGenerator) -> Schema {
 }
 
 impl Override {
+    /// Whether it names this node, or selects its labels.
+    ///
+    /// ```
+    /// use std::collections::BTreeMap;
+    ///
+    /// use static_pod_operator::api::Override;
+    ///
+    /// let rule = Override { nodes: vec!["node-1".into()], ..Override::default() };
+    /// assert!(rule.applies_to(&"node-1".into(), &BTreeMap::new()));
+    /// assert!(!rule.applies_to(&"node-2".into(), &BTreeMap::new()));
+    /// ```
     pub fn applies_to(&self, node: &NodeName, labels: &BTreeMap<String, String>) -> bool {
         self.nodes.contains(node) || self.node_selector.as_ref().is_some_and(|selector| selector.matches(labels))
     }

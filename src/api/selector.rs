@@ -20,6 +20,11 @@ pub struct NodeSelector {
     selector: Selector,
 }
 
+// As patterns, these cost nothing of the CEL budget, and the API server skips them when it writes a status.
+const VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+// As short as it can be: the estimated cost of a CEL rule that uses it grows with its length.
+const KEY: &str = r"^([a-z\d]+((\.|-+)[a-z\d]+)*/)?[^\W_]([-.\w]{0,61}[^\W_])?$";
+
 // The stored form. It takes any text, so that an object with a mistake in it can be read, and told so.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +32,7 @@ pub struct NodeSelector {
 struct Terms {
     /// Labels that a node must have, with these values.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(extend("additionalProperties" = {"type": "string", "maxLength": 63, "pattern": VALUE}))]
     match_labels: BTreeMap<String, String>,
     /// Further requirements, all of which a node must meet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -41,11 +47,13 @@ struct Terms {
 }]))]
 struct Requirement {
     /// The label's name.
+    #[schemars(length(max = 317), pattern(KEY))]
     key: String,
     /// How the label is compared with `values`.
     operator: Operator,
     /// The values for `In` and `NotIn`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(length(max = 63), pattern(VALUE)))]
     values: Vec<String>,
 }
 
@@ -93,6 +101,24 @@ fn check_value(value: &str, field: impl Fn() -> String) -> Result<(), InvalidSel
     }
     let fix = if value.contains(',') { LIST_FIX } else { VALUE_FIX };
     Err(InvalidSelector { field: field(), problem: format!("\"{value:.320}\" is not a label value; {fix}") })
+}
+
+/// Adds the CEL rules that are affordable once in a kind, but not in each of a thousand overrides: a map's keys can
+/// have no pattern, and a pattern cannot say how to write a list.
+pub(super) fn add_rules(selector: &mut Value) {
+    let keys = (format!("self.all(key, key.matches(r'{KEY}'))"), format!("a key is not a label key; {KEY_FIX}"));
+    let lists = (
+        "self.all(term, !has(term.values) || size(term.values) == 0 || !term.values[0].contains(','))".to_owned(),
+        format!("a label value cannot have a comma; {LIST_FIX}"),
+    );
+    for (field, (rule, message)) in [("matchLabels", keys), ("matchExpressions", lists)] {
+        selector["properties"][field]["x-kubernetes-validations"] = json!([{
+            // Older API servers run every rule for a write of the status too, which must not fail for a stored mistake.
+            "rule": format!("(oldSelf.hasValue() && oldSelf.value() == self) || {rule}"),
+            "message": message,
+            "optionalOldSelf": true,
+        }]);
+    }
 }
 
 impl From<Terms> for NodeSelector {
@@ -201,7 +227,7 @@ impl StaticPodSetSpec {
     }
 }
 
-/// Reads `key=value`, `key!=value`, `key` and `!key`, separated by commas.
+/// Reads `key=value`, `key!=value`, `key` and `!key`, separated by commas, and accepts only a valid selector.
 impl FromStr for NodeSelector {
     type Err = String;
 
@@ -255,5 +281,16 @@ mod tests {
             assert_eq!(selector.matches(&labels), expected, "{key} {operator}");
         }
         assert!(!NodeSelector::default().matches(&labels));
+    }
+
+    #[test]
+    fn a_flag_with_a_bad_key_or_value_is_refused_by_name() {
+        for (flag, named) in
+            [("zone=a b", "\"a b\""), ("zone!=-a", "\"-a\""), ("!a/b/c", "\"a/b/c\""), ("A.b/c=d", "\"A.b/c\"")]
+        {
+            let problem = flag.parse::<NodeSelector>().unwrap_err();
+            assert!(problem.contains(named) && problem.contains("write up to 63"), "{flag}: {problem}");
+        }
+        assert_eq!("a.b/c=,d!=e,f,!g".parse::<NodeSelector>().unwrap().query(), "a.b/c=,d notin (e),f,!g");
     }
 }

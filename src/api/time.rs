@@ -12,10 +12,23 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Milliseconds since the Unix epoch, written as RFC 3339. It reads back exactly as it was written,
 /// so a plan can compare what it would write with what is stored.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use static_pod_operator::api::Moment;
+///
+/// let start: Moment = "2025-01-01T00:00:00Z".parse()?;
+/// let end = start + Duration::from_millis(1500);
+/// assert_eq!(end.to_string(), "2025-01-01T00:00:01.5Z");
+/// assert_eq!(end.whole_seconds().since(start), Duration::from_secs(1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(pub i64);
 
 impl Moment {
+    /// By this machine's clock.
     pub fn now() -> Self {
         Timestamp::now().into()
     }

@@ -27,6 +27,7 @@ mod process;
 mod restart;
 mod samples;
 mod scale;
+mod selectors;
 
 use std::io::Write;
 use std::time::{Duration, Instant};

@@ -239,6 +239,7 @@ fn trouble_stops_all_creation_and_deletion() {
         scene.delete("m-1").with("failureDomains", json!([{"name": "a", "patch": patch}]));
     }
     check(Scene::control_plane, &[
+        ("an invalid selector", |s| s.resize().masters["spec"]["selector"]["matchExpressions"] = json!([{"key": "zone", "operator": "NotIn", "values": ["a,b"]}]), "", "is not a label value"),
         ("a failed replacement", |s| s.delete("m-2").resize().add("n-1")["status"]["errorMessage"] = json!("quota"), "", "n-1 has failed: quota"),
         ("an old Machine's failure is none", |s| s.resize().machine("m-2")["status"]["phase"] = json!("Failed"), "create new-2", ""),
         ("too many indexes", |s| s.resize().join("m-4"), "", "there are 4 indexes"),
