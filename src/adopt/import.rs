@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::api::crd::{LONGEST_NAME, is_valid_name};
 use crate::manifest::essence;
-use crate::manifest::yaml::{Source, Unreadable};
+use crate::manifest::yaml::{Unreadable, YamlDocument};
 use crate::revision::normalize;
 
 pub struct Imported {
@@ -16,7 +16,7 @@ pub struct Imported {
     pub notes: Vec<String>,
 }
 
-pub fn import(source: &Source) -> Result<Imported, Unreadable> {
+pub fn import(source: &YamlDocument) -> Result<Imported, Unreadable> {
     let file = &source.value;
     for (field, wanted) in [("kind", "Pod"), ("apiVersion", "v1")] {
         if file[field] != wanted {

@@ -12,7 +12,7 @@ use super::{Outcome, files};
 use crate::adopt::{Change, Imported, Specimen, adopt, import, merge};
 use crate::api::{NodeSelector, Paths, crd};
 use crate::cache::NodeView;
-use crate::manifest::yaml::{self, Source};
+use crate::manifest::yaml::{self, YamlDocument};
 use crate::node::tasks::Survey;
 use crate::text;
 
@@ -45,7 +45,7 @@ pub(super) async fn run(options: Options) -> Outcome {
     let (mut set, notes) = match &options.from_file {
         Some(path) => {
             let Imported { name, template, mut notes } =
-                import(&Source::read(&files::name(path), &files::read(path)?)?)?;
+                import(&YamlDocument::read(&files::name(path), &files::read(path)?)?)?;
             if options.name.as_ref().is_some_and(|wanted| *wanted != name) {
                 return Err(format!("{} defines pod {name}, and a set takes its pod's name", files::name(path)).into());
             }
@@ -82,11 +82,11 @@ async fn survey(
 }
 
 /// The one file on a node that defines the pod.
-fn only_file(node: &NodeView, survey: &Survey, paths: &Paths) -> Outcome<Option<Source>> {
+fn only_file(node: &NodeView, survey: &Survey, paths: &Paths) -> Outcome<Option<YamlDocument>> {
     let place = |file: &str| format!("{}:{}/{file}", node.name, paths.manifest_dir);
     match &survey.files[..] {
         [] => Ok(None),
-        [(file, text)] => Ok(Some(Source::read(&place(file), text.as_bytes())?)),
+        [(file, text)] => Ok(Some(YamlDocument::read(&place(file), text.as_bytes())?)),
         several => {
             let names = text::list(several.iter().map(|(file, _)| place(file)), " and ", 5);
             Err(format!(

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Outcome;
 use super::bundle::Bundle;
 use super::cluster::ask;
-use super::workload::Kind;
+use super::workload::WorkloadKind;
 use crate::api::crd;
 
 /// What `restart` and `rollback` set. It decides the content, and a file seldom has it.
@@ -16,8 +16,8 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Adds to the files' workloads the steering fields that they would still have once applied.
 pub(super) async fn keep_steering(client: &Client, bundle: &mut Bundle) -> Outcome {
-    for given in bundle.documents.iter_mut().map(|source| &mut source.value) {
-        let kind = Kind::ALL.into_iter().find(|kind| given["kind"] == kind.resource().kind);
+    for given in bundle.documents.iter_mut().map(|given| &mut given.value) {
+        let kind = WorkloadKind::ALL.into_iter().find(|kind| given["kind"] == kind.resource().kind);
         let name = given["metadata"]["name"].as_str().filter(|name| crd::is_valid_name(name));
         let Some((kind, name)) = kind.zip(name) else { continue };
         let Some(stored) = ask(&format!("read {name}"), kind.api(client).get_opt(name)).await? else { continue };

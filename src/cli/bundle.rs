@@ -8,21 +8,21 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::api::{ObjectRef, RevisionedDeployment, StaticPodSet};
-use crate::manifest::yaml::{Source, Unreadable};
+use crate::manifest::yaml::{Unreadable, YamlDocument};
 use crate::revision::{Input, InputKind, InputRef, Recipe, inputs_of};
 
 pub struct Bundle {
     /// The files, for messages.
     pub name: String,
-    pub documents: Vec<Source>,
+    pub documents: Vec<YamlDocument>,
 }
 
-pub fn parse<T: DeserializeOwned>(source: &Source) -> Result<T, Unreadable> {
-    serde_path_to_error::deserialize(&source.value).map_err(|error| source.misread(&error))
+pub fn parse<T: DeserializeOwned>(document: &YamlDocument) -> Result<T, Unreadable> {
+    serde_path_to_error::deserialize(&document.value).map_err(|error| document.misread(&error))
 }
 
 /// As the API server would store it: a null is no value, except in a template, patch or default, which are kept as written.
-pub fn parse_subject<T: DeserializeOwned>(source: &Source) -> Result<T, Unreadable> {
+pub fn parse_subject<T: DeserializeOwned>(document: &YamlDocument) -> Result<T, Unreadable> {
     fn drop_nulls(value: &mut Value) {
         match value {
             Value::Object(fields) => {
@@ -35,19 +35,19 @@ pub fn parse_subject<T: DeserializeOwned>(source: &Source) -> Result<T, Unreadab
             _ => {}
         }
     }
-    let mut object = source.value.clone();
+    let mut object = document.value.clone();
     drop_nulls(&mut object);
-    serde_path_to_error::deserialize(object).map_err(|error| source.misread(&error))
+    serde_path_to_error::deserialize(object).map_err(|error| document.misread(&error))
 }
 
 impl Bundle {
     /// A `List`, as `kubectl get` prints, stands for its items.
-    pub fn new(name: String, documents: impl IntoIterator<Item = Source>) -> Self {
-        Self { name, documents: documents.into_iter().flat_map(Source::into_items).collect() }
+    pub fn new(name: String, documents: impl IntoIterator<Item = YamlDocument>) -> Self {
+        Self { name, documents: documents.into_iter().flat_map(YamlDocument::into_items).collect() }
     }
 
-    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl DoubleEndedIterator<Item = &'a Source> {
-        self.documents.iter().filter(move |source| source.value["kind"] == kind)
+    pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl DoubleEndedIterator<Item = &'a YamlDocument> {
+        self.documents.iter().filter(move |document| document.value["kind"] == kind)
     }
 
     pub fn sets(&self) -> Result<Vec<StaticPodSet>, Unreadable> {
@@ -60,9 +60,9 @@ impl Bundle {
 
     /// An observed object, as the API server would give it back. One without a namespace may be applied to any.
     pub fn object(&self, wanted: &ObjectRef) -> Option<Value> {
-        let is_it = |source: &&Source| {
-            let metadata = &source.value["metadata"];
-            source.value["apiVersion"] == *wanted.api_version
+        let is_it = |document: &&YamlDocument| {
+            let metadata = &document.value["metadata"];
+            document.value["apiVersion"] == *wanted.api_version
                 && metadata["name"] == *wanted.name
                 && metadata["namespace"].as_str().is_none_or(|given| Some(given) == wanted.namespace.as_deref())
         };
@@ -88,17 +88,19 @@ impl Bundle {
         let mut found = BTreeMap::new();
         for object in inputs_of(recipe) {
             let kind = format!("{:?}", object.kind);
-            let given = self.of_kind(&kind).rfind(|source| {
-                let metadata = &source.value["metadata"];
+            let given = self.of_kind(&kind).rfind(|document| {
+                let metadata = &document.value["metadata"];
                 metadata["name"] == *object.name
                     && metadata["namespace"].as_str().is_none_or(|given| given == recipe.namespace())
             });
             let input = match (given, object.kind) {
                 (None, _) => continue,
-                (Some(source), InputKind::ConfigMap) => parse::<ConfigMap>(source)?.into(),
+                (Some(document), InputKind::ConfigMap) => parse::<ConfigMap>(document)?.into(),
                 // The reader's own message would quote the value.
-                (Some(source), InputKind::Secret) => parse::<Secret>(source)
-                    .map_err(|_| source.fault("data", &format!("{object}: data must be base64, and stringData text")))?
+                (Some(document), InputKind::Secret) => parse::<Secret>(document)
+                    .map_err(|_| {
+                        document.fault("data", &format!("{object}: data must be base64, and stringData text"))
+                    })?
                     .into(),
             };
             found.insert(object, input);

@@ -14,6 +14,8 @@ use crate::api::{NodeSelector, StaticPodSet};
 use crate::cache::NodeView;
 use crate::text;
 
+/// Selects the operator's Deployment and its pods.
+pub(super) const OPERATOR: &str = "app.kubernetes.io/name=static-pod-operator";
 const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]

@@ -141,6 +141,7 @@ async fn of_workload(
         return Ok(vec![forecast_replicas(workload.name(), latest, &content)?]);
     };
     let stored = stored.and_then(|stored| stored.recipe().subject.downcast());
+    set.spec.validate_selectors()?;
     let nodes = nodes(client, &set.spec.node_selector).await?;
     let live = live_changes(client, recipe, stored, &inputs).await?;
     nodes.iter().map(|node| Ok(forecast(set, stored, &kept, &content, node)?.with_live(&live))).collect()

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::Outcome;
 use super::bundle::Bundle;
-use crate::manifest::yaml::{MAX_BYTES, Source};
+use crate::manifest::yaml::{MAX_BYTES, YamlDocument};
 use crate::text;
 
 pub(super) fn name(path: &Path) -> String {
@@ -38,7 +38,7 @@ pub(super) fn bundle(paths: &[PathBuf]) -> Outcome<Bundle> {
             files.sort();
         }
         for file in files {
-            documents.extend(Source::read_all(&name(&file), &read(&file)?)?);
+            documents.extend(YamlDocument::read_all(&name(&file), &read(&file)?)?);
         }
     }
     Ok(Bundle::new(text::list(paths.iter().map(|path| name(path)), ", ", 3), documents))

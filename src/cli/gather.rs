@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Outcome;
-use super::cluster::{Target, ask};
+use super::cluster::{OPERATOR, Target, ask};
 use super::output::{self, Format};
 use super::view::history;
 use super::workload::{self, Workload};
@@ -28,7 +28,6 @@ use crate::api::labels::Role;
 use crate::cache::PodView;
 use crate::text;
 
-const OPERATOR: &str = "app.kubernetes.io/name=static-pod-operator";
 const LOG_LINES: i64 = 10_000;
 /// Of one set's node-side pods. Each may take a request's whole deadline if its node is down.
 const MOST_LOGS: usize = 20;
@@ -53,10 +52,7 @@ struct Dossier {
 
 pub(super) async fn run(options: Options) -> Outcome {
     let client = options.target.connect().await?;
-    let workloads = match &options.set {
-        Some(name) => vec![workload::find(&client, name).await?],
-        None => workload::all(&client).await?,
-    };
+    let workloads = workload::chosen(&client, options.set.as_deref()).await?;
     let mut dossier = Dossier { client, files: Vec::new(), errors: Vec::new() };
     dossier.cluster().await;
     for workload in &workloads {

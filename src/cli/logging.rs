@@ -8,19 +8,19 @@ use tracing_subscriber::EnvFilter;
 const DEFAULT_FILTER: &str = "warn,static_pod_operator=info,static_pod_operator::controller::runner=trace";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub(super) enum Format {
+pub(super) enum LogFormat {
     #[default]
     Text,
     Json,
 }
 
-pub(super) fn start(format: Format) {
+pub(super) fn start(format: LogFormat) {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new(DEFAULT_FILTER));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match format {
-        Format::Text => {
+        LogFormat::Text => {
             logs.with_ansi(std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none()).init()
         }
-        Format::Json => logs.json().flatten_event(true).init(),
+        LogFormat::Json => logs.json().flatten_event(true).init(),
     }
 }

@@ -46,7 +46,7 @@ type Outcome<T = ()> = Result<T, Box<dyn Error>>;
 struct Arguments {
     /// How to write logs
     #[arg(long, global = true, value_enum, default_value_t)]
-    log_format: logging::Format,
+    log_format: logging::LogFormat,
     // The commands that reach a cluster declare these two. Here they let them come before the command, as in kubectl.
     #[arg(long, global = true, hide = true)]
     kubeconfig: Option<PathBuf>,

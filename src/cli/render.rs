@@ -13,7 +13,7 @@ use super::lint::{Level, lint};
 use super::output::{self, Output};
 use super::view::rendering::Rendering;
 use super::{Outcome, files, history, wanted, workload};
-use crate::api::{InputSpec, Paths, StaticPodSet};
+use crate::api::{InputSpec, Paths, StaticPodSet, is_dns_subdomain};
 use crate::cache::NodeView;
 use crate::manifest::Reference;
 use crate::manifest::yaml::Unreadable;
@@ -119,8 +119,8 @@ impl Options {
         let needs_more_than_a_name = document.overrides.iter().any(|variant| variant.rule.node_selector.is_some())
             || document.references().iter().any(|asked| !matches!(asked, Reference::Name | Reference::Var(_)));
         let is_described = self.node_ip.is_some() || !self.node_label.is_empty() || !self.node_annotation.is_empty();
-        let mut node = match bundle.of_kind("Node").rfind(|source| source.value["metadata"]["name"] == *self.node) {
-            Some(source) => parse::<Node>(source)?.into(),
+        let mut node = match bundle.of_kind("Node").rfind(|given| given.value["metadata"]["name"] == *self.node) {
+            Some(given) => parse::<Node>(given)?.into(),
             None if needs_more_than_a_name && !is_described && !self.offline => {
                 read_node(self.target.connect().await?, &self.node).await?
             }
@@ -135,9 +135,7 @@ impl Options {
 
 async fn read_node(client: Client, name: &str) -> Outcome<NodeView> {
     // The name goes into a URL.
-    if !name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        || name.contains(|c: char| !c.is_ascii_alphanumeric() && !"-.".contains(c))
-    {
+    if !is_dns_subdomain(name) {
         return Err(format!("{name:?} cannot be the name of a Node").into());
     }
     Ok(ask(&format!("read Node {name}"), Api::<Node>::all(client).get(name)).await?.into())

@@ -34,7 +34,7 @@ fn duration(text: &str) -> Result<Duration, &'static str> {
 
 pub(super) async fn run(options: Options) -> Outcome {
     let client = options.target.connect().await?;
-    let reports = options.read(&client).await?;
+    let reports = reports(&client, &workload::chosen(&client, options.set.as_deref()).await?).await?;
     if reports.is_empty() && options.output.format.is_none() {
         output::tell("note", "this cluster has no sets");
         Ok(())
@@ -48,14 +48,6 @@ pub(super) async fn run(options: Options) -> Outcome {
 impl Options {
     pub fn format(&self) -> Option<output::Format> {
         self.output.format
-    }
-
-    async fn read(&self, client: &Client) -> Outcome<Vec<Report>> {
-        let workloads = match &self.set {
-            Some(name) => vec![workload::find(client, name).await?],
-            None => workload::all(client).await?,
-        };
-        reports(client, &workloads).await
     }
 
     pub fn print(&self, reports: &[Report]) -> Outcome {

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::cluster::Target;
-use super::view::history::Outcome as Ended;
+use super::view::history::Fate;
 use super::view::status::State;
 use super::{Outcome, history, output, program, workload};
 use crate::api::{ManagementState, Moment, Revision};
@@ -51,7 +51,7 @@ pub(super) async fn rollback(options: Rollback) -> Outcome {
     // An edit that is refused, or only a moment old, has made no revision. What is to be undone may be that edit,
     // and then the latest revision is the good one.
     if let (None, Some(latest)) = (options.to, ledger.latest)
-        && ledger.outcome(latest) == Ended::Completed
+        && ledger.outcome(latest) == Fate::Completed
         && let state @ (State::Pending | State::Blocked) = workload.report(&client).await?.state
     {
         return Err(format!(
@@ -68,7 +68,7 @@ pub(super) async fn rollback(options: Rollback) -> Outcome {
             )
             .into());
         }
-        if ledger.outcome(to) == Ended::Failed {
+        if ledger.outcome(to) == Fate::Failed {
             return Err(format!("revision {to} failed; pass --force to go to it all the same").into());
         }
     }

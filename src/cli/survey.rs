@@ -9,7 +9,7 @@ use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 
 use super::Outcome;
-use super::cluster::ask;
+use super::cluster::{OPERATOR, ask};
 use crate::api::{Paths, Uid};
 use crate::cache::{NodeView, PodView};
 use crate::node::tasks::Survey;
@@ -31,7 +31,7 @@ pub(super) struct Surveyor<'a> {
 
 /// The image that the installed operator runs, which the nodes can therefore get.
 pub(super) async fn operator_image(client: &Client) -> Outcome<String> {
-    let labelled = ListParams::default().labels("app.kubernetes.io/name=static-pod-operator");
+    let labelled = ListParams::default().labels(OPERATOR);
     let found = ask("find the operator's Deployment", Api::<Deployment>::all(client.clone()).list(&labelled)).await?;
     let containers =
         found.into_iter().filter_map(|deployment| deployment.spec?.template.spec).flat_map(|pod| pod.containers);

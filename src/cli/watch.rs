@@ -10,7 +10,7 @@ use super::Outcome;
 use super::output::{self, Format};
 use super::status::{Options, reports};
 use super::view::status::{Report, State};
-use super::workload::{self, Kind};
+use super::workload::{self, WorkloadKind};
 
 /// Inputs and mirror pods are not watched, so they are read this often when the set is quiet.
 const SLOWEST: Duration = Duration::from_secs(2);
@@ -40,7 +40,7 @@ async fn until_ended(client: &Client, screen: &mut Screen<'_>, first: Vec<Report
         config = config.fields(&format!("metadata.name={}", report.name));
     }
     // Only to wake the loop, which reads for itself: a watch may be behind the edit that came before this command.
-    let watches = Kind::ALL.map(|kind| watcher(kind.api(client), config.clone()).default_backoff().boxed());
+    let watches = WorkloadKind::ALL.map(|kind| watcher(kind.api(client), config.clone()).default_backoff().boxed());
     let mut wakes = stream::select_all(watches);
     let (mut blocked_since, mut last_error) = (None, None);
     screen.show(first)?;

@@ -21,7 +21,7 @@ use crate::revision::{Content, Input, Recipe};
 const FIELD_MANAGER: &str = "static-pod-operator";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(super) enum WorkloadKind {
     Set,
     Deployment,
 }
@@ -31,7 +31,7 @@ pub(super) enum Workload {
     Deployment(Box<RevisionedDeployment>),
 }
 
-impl Kind {
+impl WorkloadKind {
     pub const ALL: [Self; 2] = [Self::Set, Self::Deployment];
 
     pub fn resource(self) -> ApiResource {
@@ -78,7 +78,8 @@ impl Kind {
 /// Reads `NAME` or `KIND/NAME`. `None` if there is no such workload.
 pub(super) async fn look_up(client: &Client, given: &str) -> Outcome<Option<Workload>> {
     let (word, name) = given.split_once('/').map_or((None, given), |(word, name)| (Some(word), name));
-    let kinds: Vec<Kind> = Kind::ALL.into_iter().filter(|kind| word.is_none_or(|word| kind.is_called(word))).collect();
+    let kinds: Vec<WorkloadKind> =
+        WorkloadKind::ALL.into_iter().filter(|kind| word.is_none_or(|word| kind.is_called(word))).collect();
     if kinds.is_empty() || !crd::is_valid_name(name) {
         return Err(format!("{given:?} cannot be the name of a set; write NAME, sps/NAME or rdeploy/NAME").into());
     }
@@ -102,7 +103,7 @@ pub(super) async fn find(client: &Client, given: &str) -> Outcome<Workload> {
 
 pub(super) async fn all(client: &Client) -> Outcome<Vec<Workload>> {
     let (mut found, mut is_installed) = (Vec::new(), false);
-    for kind in Kind::ALL {
+    for kind in WorkloadKind::ALL {
         let listed = ask("list the sets", unless_missing(kind.api(client).list(&ListParams::default()))).await;
         let listed = kind.unless_hidden(listed)?;
         is_installed |= listed.is_some();
@@ -111,6 +112,14 @@ pub(super) async fn all(client: &Client) -> Outcome<Vec<Workload>> {
         }
     }
     if is_installed { Ok(found) } else { Err("this cluster has no StaticPodSet API; install the operator".into()) }
+}
+
+/// The one that is named, or else all of them.
+pub(super) async fn chosen(client: &Client, given: Option<&str>) -> Outcome<Vec<Workload>> {
+    match given {
+        Some(given) => Ok(vec![find(client, given).await?]),
+        None => all(client).await,
+    }
 }
 
 /// The object may be missing, or its whole kind.
@@ -122,10 +131,10 @@ async fn unless_missing<T>(request: impl Future<Output = kube::Result<T>>) -> ku
 }
 
 impl Workload {
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> WorkloadKind {
         match self {
-            Self::Set(_) => Kind::Set,
-            Self::Deployment(_) => Kind::Deployment,
+            Self::Set(_) => WorkloadKind::Set,
+            Self::Deployment(_) => WorkloadKind::Deployment,
         }
     }
 
@@ -208,7 +217,7 @@ impl Workload {
     }
 
     pub fn name(&self) -> &str {
-        self.metadata().name.as_deref().unwrap_or_default()
+        self.recipe().subject.name()
     }
 
     /// `KIND/NAME`.

@@ -2,12 +2,12 @@
 
 use std::fmt::{self, Formatter};
 
+use encoding_rs::UTF_8;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Options, Spanned};
-
-use crate::text;
+use serde_saphyr::granit_parser::ErrorKind;
+use serde_saphyr::{DuplicateKeyPolicy, Error, ExternalMessageSource, Options, Spanned};
 
 /// No larger pod would fit a revision.
 pub const MAX_BYTES: usize = 1 << 20;
@@ -24,7 +24,7 @@ pub struct Unreadable {
 }
 
 /// A document of a file, which remembers where its fields are.
-pub struct Source {
+pub struct YamlDocument {
     pub file: String,
     text: String,
     /// How many lines of the file come before `text`.
@@ -43,8 +43,12 @@ fn options(duplicate_keys: DuplicateKeyPolicy) -> Options {
 
 /// The first document, with the last of two equal keys winning, or `None` for what the kubelet would not read.
 pub fn as_the_kubelet_reads(bytes: &[u8]) -> Option<Value> {
-    let text = text::decode(bytes).unwrap_or_else(|_| String::from_utf8_lossy(bytes));
+    let (text, _, is_malformed) = UTF_8.decode(bytes);
     serde_json::from_str(&text).ok().or_else(|| {
+        // The kubelet's JSON reader replaces such bytes, but its YAML reader refuses them, even in a comment.
+        if is_malformed {
+            return None;
+        }
         let mut reader = text.as_bytes();
         serde_saphyr::read_with_options(&mut reader, options(DuplicateKeyPolicy::LastWins)).next()?.ok()
     })
@@ -54,7 +58,7 @@ pub fn write(value: &impl Serialize) -> Result<String, serde_saphyr::SerializeEr
     serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { prefer_block_scalars: false })
 }
 
-impl Source {
+impl YamlDocument {
     /// Reads a file that must hold exactly one document.
     pub fn read(file: &str, bytes: &[u8]) -> Result<Self, Unreadable> {
         let mut all = Self::read_all(file, bytes)?;
@@ -72,41 +76,26 @@ impl Source {
         if bytes.len() > MAX_BYTES {
             return Err(unreadable(None, "it is larger than the limit of 1 MiB".into()));
         }
-        let text = text::decode(bytes).map_err(|problem| unreadable(None, problem))?;
+        let (text, encoding, is_malformed) = UTF_8.decode(bytes);
+        if is_malformed {
+            let line = text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count() + 1;
+            return Err(unreadable(None, format!("line {line} is not {}; save the file as UTF-8", encoding.name())));
+        }
         let parsed = serde_saphyr::from_multiple_with_options::<Value>(&text, options(DuplicateKeyPolicy::Error));
         let documents = parsed.map_err(|error| match placeholder(&text) {
             Some(line) => {
                 unreadable(Some(line), "this is an unrendered template (Jinja or Helm); render it first".into())
             }
-            // The parser would quote the value, which may be a Secret's.
-            None if error.to_string().contains("non-finite float") => {
-                let problem = "this value reads as a number that is out of range; put it in quotes".into();
-                unreadable(error.location().map(|place| place.line()), problem)
-            }
-            None if ["budget", "recursion limit", "alias"]
-                .iter()
-                .any(|word| error.to_string().to_lowercase().contains(word))
-                && !error.to_string().contains("unknown") =>
-            {
-                let problem =
-                    format!("it is nested more than {MAX_DEPTH} levels deep, or its aliases make it too large");
-                unreadable(error.location().map(|place| place.line()), problem)
-            }
-            None => match pasted(&text) {
-                Some((line, cause)) => {
-                    unreadable(error.location().map(|place| place.line()), format!("{error}; line {line} {cause}"))
-                }
-                None => unreadable(error.location().map(|place| place.line()), error.to_string()),
-            },
+            None => unreadable(error.location().map(|place| place.line()), explain(&error, &text)),
         })?;
         let documents: Vec<Value> = documents.into_iter().filter(|value| !value.is_null()).collect();
         // Better no line than a wrong one.
         let mut pieces = Some(pieces(&text)).filter(|pieces| pieces.len() == documents.len()).into_iter().flatten();
-        let source = |value| {
+        let document = |value| {
             let (skipped, text) = pieces.next().unwrap_or_default();
             Self { file: file.into(), text, skipped, value }
         };
-        Ok(documents.into_iter().map(source).collect())
+        Ok(documents.into_iter().map(document).collect())
     }
 
     /// The items of a `List`, or else the document itself.
@@ -123,9 +112,7 @@ impl Source {
 
     /// A value of the wrong type.
     pub fn misread(&self, error: &serde_path_to_error::Error<serde_json::Error>) -> Unreadable {
-        let problem = error.inner().to_string();
-        let fix = if problem.ends_with("expected a string") { "; put it in quotes" } else { "" };
-        self.fault(&error.path().to_string(), &(problem + fix))
+        self.fault(&error.path().to_string(), &type_problem(error.inner()))
     }
 
     /// A problem with a field, written as `spec.containers[0].name`.
@@ -148,6 +135,35 @@ impl Source {
             problem: format!("{field}: {problem}"),
         }
     }
+}
+
+/// What is wrong with `text`, in words that say what to do.
+fn explain(error: &Error, text: &str) -> String {
+    let too_large = || format!("it is nested more than {MAX_DEPTH} levels deep, or its aliases make it too large");
+    match error {
+        Error::AliasError { error, .. } => explain(error, text),
+        // The parser would quote the value, which may be a Secret's.
+        Error::NonFiniteFloat { .. } => "this value reads as a number that is out of range; put it in quotes".into(),
+        Error::Budget { .. }
+        | Error::AliasReplayCounterOverflow { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasExpansionLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => too_large(),
+        Error::ExternalMessage { source, .. }
+            if let ExternalMessageSource::Parser(scan) = &**source
+                && matches!(scan.kind(), ErrorKind::RecursionLimitExceeded) =>
+        {
+            too_large()
+        }
+        _ => pasted(text).map_or_else(|| error.to_string(), |(line, cause)| format!("{error}; line {line} {cause}")),
+    }
+}
+
+/// What is wrong with a value of the wrong type. `serde_json` has one variant for all such errors, so the type that
+/// was expected is only in the text.
+pub fn type_problem(error: &serde_json::Error) -> String {
+    let problem = error.to_string();
+    if problem.ends_with("expected a string") { problem + "; put it in quotes" } else { problem }
 }
 
 /// The text of each document that is not empty, with the number of lines before it.
@@ -225,5 +241,39 @@ impl<'de> Visitor<'de> for Seek<'_> {
             items.next_element::<IgnoredAny>()?;
         }
         items.next_element_seed(Seek { path: &self.path[1..], line: self.line }).map(drop)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_manifest_means_what_the_kubelet_reads_in_its_bytes() {
+        let marked = "\u{feff}a: é\r\n";
+        let utf16 = |unit: fn(u16) -> [u8; 2]| marked.encode_utf16().flat_map(unit).collect();
+        for saved in ["a: é".into(), marked.into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
+            let saved: Vec<u8> = saved;
+            assert_eq!(as_the_kubelet_reads(&saved), Some(json!({"a": "é"})), "{saved:?}");
+        }
+        assert_eq!(as_the_kubelet_reads(b"{\"a\": \"\xe9\"}"), Some(json!({"a": "\u{fffd}"})));
+        assert_eq!(as_the_kubelet_reads(b"a: b # caf\xe9\n"), None);
+    }
+
+    #[test]
+    fn each_kind_of_fault_gets_its_own_advice() {
+        for (text, expected) in [
+            ("a: 1e999", "put it in quotes"),
+            ("a: *nowhere", "unknown anchor"),
+            // These are keys, whatever the parser's own limits are called.
+            ("budget: 1\nbudget: 2", "duplicate"),
+            ("alias: 1\nalias: 2", "duplicate"),
+            (&("[".repeat(60) + &"]".repeat(60)), "48 levels"),
+        ] {
+            let problem = YamlDocument::read("file", text.as_bytes()).err().unwrap().problem;
+            assert!(problem.contains(expected) && !problem.contains("1e999"), "{text}: {problem}");
+        }
     }
 }

@@ -91,8 +91,7 @@ impl Live {
             None if disk.list(&layout.manifests).at("list", &layout.manifests)?.contains(&name) => Vec::new(),
             None => return Ok(None),
         };
-        let text: String =
-            crate::text::decode(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes).into(), Into::into);
+        let text: String = crate::text::decode(&bytes).into_owned();
         let manifest = Manifest::parse(&bytes);
         // A new comment or layout is no edit.
         let is_this = |good: &&Good| {

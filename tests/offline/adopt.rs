@@ -4,7 +4,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 use static_pod_operator::adopt::{Specimen, adopt};
 use static_pod_operator::manifest::differences;
-use static_pod_operator::manifest::yaml::{self, Source};
+use static_pod_operator::manifest::yaml::{self, YamlDocument};
 
 use crate::{node, render, set, template};
 
@@ -14,7 +14,8 @@ fn adopted(templates: &[Value]) -> Value {
         .zip(1..)
         .map(|(template, number)| Specimen { node: Some(node(number)), template: template.clone() });
     let printed = yaml::write(&adopt("web", specimens.collect()).0).unwrap();
-    Source::read("set", printed.as_bytes()).unwrap_or_else(|error| panic!("{error}\n{printed}")).value["spec"].clone()
+    YamlDocument::read("set", printed.as_bytes()).unwrap_or_else(|error| panic!("{error}\n{printed}")).value["spec"]
+        .clone()
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use static_pod_operator::manifest::yaml::Source;
+use static_pod_operator::manifest::yaml::YamlDocument;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_static-pod-operator");
 const SECRET: &str = "correct-horse-battery";
@@ -102,6 +102,16 @@ fn lint_names_the_line_the_field_and_the_fix() {
             "25: error: spec.template.spec.serviceAccountName",
         ),
         ("{requests:", "{request:", "21: error: spec.overrides[0]: in its pod, spec.containers[0].resources.request"),
+        (
+            "{size: large}",
+            "{size: 'a,b'}",
+            "21: error: spec.overrides[0].nodeSelector.matchLabels.size: \"a,b\" is not a",
+        ),
+        (
+            "  expand:",
+            "  nodeSelector: {matchLabels: {a b: c}}\n  expand:",
+            "17: error: spec.nodeSelector.matchLabels: \"a b\"",
+        ),
         ("{name: key}", "{name: Key}", "9: error: metadata.name: must be lower-case"),
         ("data: {index", "date: {index", "5: error: date: unknown field"),
         ("{tls.key:", "{tls/key:", "10: error: stringData: a key may have only"),
@@ -177,10 +187,25 @@ fn render_follows_no_link_out_of_its_directory() {
 }
 
 #[test]
+fn lint_checks_the_selectors_of_the_other_kinds() {
+    let template = json!({"spec": {"containers": [{"name": "web", "image": "web:1"}]}});
+    let mut deployment = json!({"apiVersion": "staticpod.dev/v1alpha1", "kind": "RevisionedDeployment"});
+    (deployment["metadata"], deployment["spec"]) = (json!({"name": "web"}), json!({"template": template}));
+    for (mut object, field) in [(deployment, "nodeSelector"), (testbed::provider::control_plane_set("ns"), "selector")]
+    {
+        assert_eq!(cli("lint -f given.yaml", object.to_string()).code, 0);
+        object["spec"][field] = json!({"matchExpressions": [{"key": "zone", "operator": "In", "values": ["a,b"]}]});
+        let ended = cli("lint -f given.yaml", object.to_string());
+        let expected = format!("spec.{field}.matchExpressions[0].values[0]: \"a,b\" is not a label value; give each");
+        assert!(ended.code == 1 && ended.out.contains(&expected), "{}", ended.out);
+    }
+}
+
+#[test]
 fn every_way_of_saving_renders_the_same() {
     let render = |given: &[u8]| cli("render -f given.yaml --node a --node-ip 10.0.0.1", given).out;
     let items: Vec<Value> =
-        Source::read_all("", CLEAN.as_bytes()).unwrap().into_iter().map(|source| source.value).collect();
+        YamlDocument::read_all("", CLEAN.as_bytes()).unwrap().into_iter().map(|source| source.value).collect();
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
     let expected = render(CLEAN.as_bytes());
     assert!(expected.contains("10.0.0.1"));
@@ -198,7 +223,7 @@ fn every_way_of_saving_renders_the_same() {
 #[test]
 fn render_shows_one_nodes_pod_exactly_and_no_secret() {
     let words = "render -f given.yaml --node a --node-ip 10.0.0.1 --node-label size=large";
-    let read = |words: &str| Source::read("printed", cli(words, CLEAN).out.as_bytes()).unwrap().value;
+    let read = |words: &str| YamlDocument::read("printed", cli(words, CLEAN).out.as_bytes()).unwrap().value;
     let document = read(&format!("{words} -o json"));
     let (manifest, files) = (&document["items"][0]["manifest"], &document["items"][0]["files"]);
     let container = &manifest["spec"]["containers"][0];

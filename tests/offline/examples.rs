@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use static_pod_operator::adopt::import;
-use static_pod_operator::manifest::yaml::Source;
+use static_pod_operator::manifest::yaml::YamlDocument;
 
 use crate::{node, render};
 
@@ -10,7 +10,7 @@ use crate::{node, render};
 fn kube_vip_and_haproxy_render_to_valid_pods() {
     for name in ["kube-vip", "haproxy"] {
         let path = format!("{}/examples/{name}/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
-        let mut documents = Source::read_all(&path, &std::fs::read(&path).unwrap()).unwrap();
+        let mut documents = YamlDocument::read_all(&path, &std::fs::read(&path).unwrap()).unwrap();
         let set = serde_json::from_value(documents.pop().unwrap().value).unwrap();
         let inputs: Value = documents
             .iter()
@@ -26,6 +26,9 @@ fn kube_vip_and_haproxy_render_to_valid_pods() {
             !everything.contains("${{") && (everything.contains("ens192") || everything.contains("10.0.0.3:8443")),
             "{everything}"
         );
-        assert_eq!(import(&Source::read(name, rendered.pod.to_string().as_bytes()).unwrap()).unwrap().notes, [""; 0]);
+        assert_eq!(
+            import(&YamlDocument::read(name, rendered.pod.to_string().as_bytes()).unwrap()).unwrap().notes,
+            [""; 0]
+        );
     }
 }

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use static_pod_operator::manifest::yaml::Source;
+use static_pod_operator::manifest::yaml::YamlDocument;
 
 const CLEAN: &str = r#"apiVersion: v1
 kind: Pod
@@ -41,11 +41,11 @@ fn adopt(bytes: impl AsRef<[u8]>) -> (Option<String>, String) {
 #[test]
 fn every_way_of_saving_gives_the_same_set() {
     let expected = adopt(CLEAN).0.unwrap();
-    let set = Source::read("set", expected.as_bytes()).unwrap().value;
+    let set = YamlDocument::read("set", expected.as_bytes()).unwrap().value;
     let args = json!(["yes", "0644", "1e3", "1:20", "~", "a: b", "two\nlines", "$(X) $${{ y }}"]);
     assert_eq!(set["spec"]["template"]["spec"]["containers"][0]["args"], args);
 
-    let json = Source::read("pod", CLEAN.as_bytes()).unwrap().value;
+    let json = YamlDocument::read("pod", CLEAN.as_bytes()).unwrap().value;
     let utf16: Vec<u8> = format!("\u{feff}{CLEAN}").encode_utf16().flat_map(u16::to_le_bytes).collect();
     let variants = [
         CLEAN.replace('\n', "\r\n"),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
-use static_pod_operator::manifest::yaml::Source;
+use static_pod_operator::manifest::yaml::YamlDocument;
 
 use crate::commands::cli;
 
@@ -20,7 +20,7 @@ fn listed(directory: impl AsRef<Path>, extension: &str) -> Vec<PathBuf> {
 }
 
 fn documents(path: &Path) -> Vec<Value> {
-    let sources = Source::read_all(&path.display().to_string(), &fs::read(path).unwrap()).unwrap();
+    let sources = YamlDocument::read_all(&path.display().to_string(), &fs::read(path).unwrap()).unwrap();
     sources.into_iter().map(|source| source.value).collect()
 }
 

@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use static_pod_operator::manifest::yaml::Source;
+use static_pod_operator::manifest::yaml::YamlDocument;
 use static_pod_operator::metrics::{self, Pulse};
 
 fn read(path: &str) -> String {
@@ -13,7 +13,7 @@ fn read(path: &str) -> String {
 
 /// The items of the list `inner` in each item of the file's list `outer`.
 fn nested(path: &str, outer: &str, inner: &str) -> Vec<Value> {
-    let document = Source::read(path, read(path).as_bytes()).unwrap().value;
+    let document = YamlDocument::read(path, read(path).as_bytes()).unwrap().value;
     document[outer].as_array().unwrap().iter().flat_map(|item| item[inner].as_array().unwrap().clone()).collect()
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use static_pod_operator::manifest::yaml::Source;
+use static_pod_operator::manifest::yaml::YamlDocument;
 
 const CHART: &str = "charts/static-pod-operator";
 const NAME: &str = "static-pod-operator";
@@ -19,7 +19,7 @@ fn objects(tool: &str, words: &str) -> testbed::Result<Objects> {
     command.current_dir(env!("CARGO_MANIFEST_DIR")).env("KUBECONFIG", "/dev/null");
     let printed = testbed::run(command.args(words.split_whitespace()))?;
     let mut objects = Objects::new();
-    for Source { value, .. } in Source::read_all(tool, printed.as_bytes()).unwrap() {
+    for YamlDocument { value, .. } in YamlDocument::read_all(tool, printed.as_bytes()).unwrap() {
         let [kind, namespace, name] = [&value["kind"], &value["metadata"]["namespace"], &value["metadata"]["name"]]
             .map(|part| part.as_str().unwrap_or_default());
         let key = format!("{kind} {namespace}/{name}");
@@ -59,7 +59,7 @@ fn the_chart_is_equivalent_to_the_kustomizations() {
 #[test]
 fn the_chart_has_the_crates_version() {
     let bytes = std::fs::read(format!("{}/{CHART}/Chart.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    let chart = Source::read("Chart.yaml", &bytes).unwrap().value;
+    let chart = YamlDocument::read("Chart.yaml", &bytes).unwrap().value;
     assert_eq!([&chart["version"], &chart["appVersion"]], [env!("CARGO_PKG_VERSION"); 2]);
 }
 

@@ -3,11 +3,11 @@
 use std::error::Error;
 use std::path::PathBuf;
 
-use super::{Finding, Level, Verdict, lint};
+use super::{Level, Remark, Review, lint};
 use crate::cli::output::Output;
+use crate::cli::view::one_line;
 use crate::cli::{Outcome, files};
 use crate::manifest::yaml::Unreadable;
-use crate::text;
 
 #[derive(clap::Args)]
 pub(in crate::cli) struct Options {
@@ -23,14 +23,14 @@ pub(in crate::cli) struct Options {
 
 /// Returns whether the files have errors.
 pub(in crate::cli) fn run(options: &Options) -> Outcome<bool> {
-    let mut verdict = Verdict::default();
+    let mut review = Review::default();
     match files::bundle(&options.filename).map_err(<dyn Error>::downcast::<Unreadable>) {
         // A syntax error is a finding too, for those who read them as JSON.
-        Err(unreadable) if options.output.format.is_some() => verdict.add(Level::Error, *unreadable?),
+        Err(unreadable) if options.output.format.is_some() => review.add(Level::Error, *unreadable?),
         Err(unreadable) => return Err(unreadable?),
         Ok(bundle) => {
-            verdict = lint(&bundle, if options.allow_unknown_fields { Level::Note } else { Level::Error })?;
-            if verdict.checked.is_empty() && verdict.findings.is_empty() {
+            review = lint(&bundle, if options.allow_unknown_fields { Level::Note } else { Level::Error })?;
+            if review.checked.is_empty() && review.findings.is_empty() {
                 return Err(format!(
                     "{} holds no StaticPodSet or RevisionedDeployment, so nothing was checked",
                     bundle.name
@@ -39,20 +39,13 @@ pub(in crate::cli) fn run(options: &Options) -> Outcome<bool> {
             }
         }
     }
-    let line = |Finding { level, file, line, message }: &Finding| {
+    let line = |Remark { level, file, line, message }: &Remark| {
         let level = if *level == Level::Error { "error" } else { "note" };
         format!("{file}{}: {level}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())
     };
-    options.output.print(&verdict, || {
-        let passed =
-            verdict.checked.iter().filter(|_| verdict.errors() == 0).map(|object| format!("{object} is valid"));
-        verdict
-            .findings
-            .iter()
-            .map(line)
-            .chain(passed)
-            .map(|line| text::printable(&line).replace('\n', " ") + "\n")
-            .collect()
+    options.output.print(&review, || {
+        let passed = review.checked.iter().filter(|_| review.errors() == 0).map(|object| format!("{object} is valid"));
+        review.findings.iter().map(line).chain(passed).map(|line| one_line(&line) + "\n").collect()
     })?;
-    Ok(verdict.errors() > 0)
+    Ok(review.errors() > 0)
 }

@@ -4,44 +4,44 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Level, Verdict};
+use super::{Level, Review};
 use crate::cli::bundle::Bundle;
-use crate::manifest::yaml::{Source, Unreadable};
+use crate::manifest::yaml::{Unreadable, YamlDocument};
 use crate::revision::{Gap, Held, InputRef, Observed, Recipe, inputs_of};
 
 /// Values for the inputs, and the ConfigMaps, Secrets and copies that are not in the files.
 pub(super) fn stand_in(
     bundle: &Bundle,
-    source: &Source,
+    document: &YamlDocument,
     recipe: Recipe,
-    verdict: &mut Verdict,
+    review: &mut Review,
 ) -> Result<(Observed, BTreeSet<InputRef>), Unreadable> {
     let given = bundle.inputs_of(recipe)?;
     let mut elsewhere: BTreeSet<InputRef> =
         inputs_of(recipe).into_iter().filter(|input| !given.contains_key(input)).collect();
     for input in &elsewhere {
         let problem = format!("{input} is not in these files, so its keys are not checked");
-        verdict.add(Level::Note, source.fault("spec.template.spec.volumes", &problem));
+        review.add(Level::Note, document.fault("spec.template.spec.volumes", &problem));
     }
     let mut values = Vec::new();
     for (index, input) in recipe.inputs.iter().enumerate() {
         let place = format!("spec.inputs[{index}]");
         if let Some((field, problem)) = input.fault() {
-            return Err(source.fault(&(place + field), problem));
+            return Err(document.fault(&(place + field), problem));
         }
         if recipe.inputs[..index].iter().any(|earlier| earlier.name == input.name) {
-            return Err(source.fault(&(place + ".name"), &format!("{} is used twice", input.name)));
+            return Err(document.fault(&(place + ".name"), &format!("{} is used twice", input.name)));
         }
         let Some(watched) = input.source() else { continue };
         let object = bundle.object(&watched);
         let held = match (Held::read(input, object.as_ref()), &input.copy) {
             (Ok(held), _) => held,
             (Err(Gap::Missing(problem) | Gap::Unusable(problem)), _) if object.is_some() => {
-                return Err(source.fault(&place, &problem));
+                return Err(document.fault(&place, &problem));
             }
             (Err(_), copy) => {
                 let problem = format!("{watched} is not in these files, so its content is not checked");
-                verdict.add(Level::Note, source.fault(&place, &problem));
+                review.add(Level::Note, document.fault(&place, &problem));
                 let Some(copy) = copy else {
                     values.push((input.name.clone(), Held::variable(input, &json!("value"), false)));
                     continue;

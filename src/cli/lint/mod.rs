@@ -12,15 +12,15 @@ use serde::Serialize;
 pub(super) use self::command::{Options, run};
 use self::inputs::{make_optional, stand_in};
 use super::bundle::{Bundle, parse_subject};
-use crate::api::{RevisionedDeployment, StaticPodSet, crd};
-use crate::manifest::yaml::{Source, Unreadable};
+use crate::api::{ControlPlaneSet, InvalidSelector, RevisionedDeployment, StaticPodSet, crd};
+use crate::manifest::yaml::{Unreadable, YamlDocument};
 use crate::manifest::{Facts, Invalid, Reference};
 use crate::revision::{Content, Recipe, assemble, assemble_live};
 
 const GROUP: &str = "staticpod.dev";
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Finding {
+pub struct Remark {
     pub level: Level,
     pub file: String,
     pub line: Option<u64>,
@@ -36,15 +36,15 @@ pub enum Level {
 }
 
 #[derive(Default, Serialize)]
-pub struct Verdict {
+pub struct Review {
     /// Each object that was checked, as `Kind/name`.
     pub checked: Vec<String>,
-    pub findings: Vec<Finding>,
+    pub findings: Vec<Remark>,
 }
 
-impl Verdict {
+impl Review {
     pub fn add(&mut self, level: Level, Unreadable { file, line, problem }: Unreadable) {
-        let finding = Finding { level, file, line, message: problem };
+        let finding = Remark { level, file, line, message: problem };
         if !self.findings.contains(&finding) {
             self.findings.push(finding);
         }
@@ -60,72 +60,92 @@ fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Invalid {
 }
 
 /// `unknown_pod_field` is the level of a field that this program's Kubernetes version does not have.
-pub fn lint(bundle: &Bundle, unknown_pod_field: Level) -> Result<Verdict, serde_json::Error> {
-    let definitions = [crd::definition()?, crd::deployment_definition()?, crate::api::ControlPlaneSet::definition()?];
-    let mut verdict = Verdict::default();
-    for source in &bundle.documents {
-        let (kind, version) = (&source.value["kind"], source.value["apiVersion"].as_str().unwrap_or_default());
+pub fn lint(bundle: &Bundle, unknown_pod_field: Level) -> Result<Review, serde_json::Error> {
+    let definitions = [crd::definition()?, crd::deployment_definition()?, ControlPlaneSet::definition()?];
+    let mut review = Review::default();
+    for document in &bundle.documents {
+        let (kind, version) = (&document.value["kind"], document.value["apiVersion"].as_str().unwrap_or_default());
         let Some(definition) = definitions.iter().find(|definition| definition["spec"]["names"]["kind"] == *kind)
         else {
             if version.split('/').next() == Some(GROUP) {
-                verdict.add(
+                review.add(
                     Level::Error,
-                    source.fault("kind", &format!("{GROUP} has no kind {kind}; check its spelling")),
+                    document.fault("kind", &format!("{GROUP} has no kind {kind}; check its spelling")),
                 );
             }
-            for Invalid { field, problem } in objects::check(&source.value) {
-                verdict.add(Level::Error, source.fault(&field, &problem));
+            for Invalid { field, problem } in objects::check(&document.value) {
+                review.add(Level::Error, document.fault(&field, &problem));
             }
             continue;
         };
-        let name = source.value["metadata"]["name"].as_str().unwrap_or_default();
+        let name = document.value["metadata"]["name"].as_str().unwrap_or_default();
         let object = format!("{}/{name}", kind.as_str().unwrap_or_default());
-        if verdict.checked.contains(&object) {
-            verdict.add(Level::Error, source.fault("metadata.name", &format!("{object} is defined twice; keep one")));
+        if review.checked.contains(&object) {
+            review.add(Level::Error, document.fault("metadata.name", &format!("{object} is defined twice; keep one")));
         }
-        verdict.checked.push(object);
-        let faults = schema::check(&source.value, definition);
+        review.checked.push(object);
+        let faults = schema::check(&document.value, definition);
         for Invalid { field, problem } in &faults {
-            verdict.add(Level::Error, source.fault(field, problem));
+            review.add(Level::Error, document.fault(field, problem));
         }
         let check = match kind.as_str() {
             Some("StaticPodSet") => check_set,
             Some("RevisionedDeployment") => check_deployment,
-            _ => continue,
+            _ => check_control_plane,
         };
         if faults.is_empty()
-            && let Err(fault) = check(bundle, source, unknown_pod_field, &mut verdict)
+            && let Err(fault) = check(bundle, document, unknown_pod_field, &mut review)
         {
-            verdict.add(Level::Error, fault);
+            review.add(Level::Error, fault);
         }
     }
-    Ok(verdict)
+    Ok(review)
 }
 
-fn check_deployment(bundle: &Bundle, source: &Source, unknown: Level, verdict: &mut Verdict) -> Result<(), Unreadable> {
-    let blame = |invalid: Invalid| source.fault(&invalid.field, &invalid.problem);
-    let mut object: RevisionedDeployment = parse_subject(source)?;
-    for fault in rules::common(&object, &source.value["spec"]) {
-        verdict.add(Level::Error, blame(fault));
+fn check_control_plane(_: &Bundle, document: &YamlDocument, _: Level, _: &mut Review) -> Result<(), Unreadable> {
+    let set: ControlPlaneSet = parse_subject(document)?;
+    set.spec.selector.validate().map_err(|invalid| locate(document, &invalid.under("spec.selector")))
+}
+
+fn locate(document: &YamlDocument, invalid: &InvalidSelector) -> Unreadable {
+    document.fault(&invalid.field, &invalid.problem)
+}
+
+fn check_deployment(
+    bundle: &Bundle,
+    document: &YamlDocument,
+    unknown: Level,
+    review: &mut Review,
+) -> Result<(), Unreadable> {
+    let blame = |invalid: Invalid| document.fault(&invalid.field, &invalid.problem);
+    let mut object: RevisionedDeployment = parse_subject(document)?;
+    for fault in rules::common(&object, &document.value["spec"]) {
+        review.add(Level::Error, blame(fault));
+    }
+    if let Err(invalid) = object.spec.node_selector.validate() {
+        review.add(Level::Error, locate(document, &invalid.under("spec.nodeSelector")));
     }
     let inputs = bundle.inputs_of((&object).into())?;
-    let (observed, elsewhere) = stand_in(bundle, source, (&object).into(), verdict)?;
+    let (observed, elsewhere) = stand_in(bundle, document, (&object).into(), review)?;
     make_optional(&mut object.spec.template, &elsewhere);
     let content = assemble(Recipe::from(&object).with(&observed), &|input| inputs.get(input)).map_err(blame)?;
     for (level, fault) in pod::check(&content.render_replica().map_err(blame)?.pod, unknown) {
-        verdict.add(level, source.fault(&format!("spec.template.{}", fault.field), &fault.problem));
+        review.add(level, document.fault(&format!("spec.template.{}", fault.field), &fault.problem));
     }
     Ok(())
 }
 
-fn check_set(bundle: &Bundle, source: &Source, unknown: Level, verdict: &mut Verdict) -> Result<(), Unreadable> {
-    let blame = |invalid: Invalid| source.fault(&invalid.field, &invalid.problem);
-    let mut set: StaticPodSet = parse_subject(source)?;
-    for fault in rules::check(&set, &source.value["spec"]) {
-        verdict.add(Level::Error, blame(fault));
+fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &mut Review) -> Result<(), Unreadable> {
+    let blame = |invalid: Invalid| document.fault(&invalid.field, &invalid.problem);
+    let mut set: StaticPodSet = parse_subject(document)?;
+    for fault in rules::check(&set, &document.value["spec"]) {
+        review.add(Level::Error, blame(fault));
+    }
+    if let Err(invalid) = set.spec.validate_selectors() {
+        review.add(Level::Error, locate(document, &invalid));
     }
     let inputs = bundle.inputs_of((&set).into())?;
-    let (observed, elsewhere) = stand_in(bundle, source, (&set).into(), verdict)?;
+    let (observed, elsewhere) = stand_in(bundle, document, (&set).into(), review)?;
     let patches = set.spec.overrides.iter_mut().map(|rule| &mut rule.patch);
     patches.chain([&mut set.spec.template]).for_each(|template| make_optional(template, &elsewhere));
 
@@ -145,16 +165,16 @@ fn check_set(bundle: &Bundle, source: &Source, unknown: Level, verdict: &mut Ver
             }
             let Invalid { field, problem } = fault;
             let found = match variant {
-                None => source.fault(&format!("spec.template.{field}"), problem),
+                None => document.fault(&format!("spec.template.{field}"), problem),
                 Some(index) => {
-                    source.fault(&format!("spec.overrides[{index}]"), &format!("in its pod, {field}: {problem}"))
+                    document.fault(&format!("spec.overrides[{index}]"), &format!("in its pod, {field}: {problem}"))
                 }
             };
             // Where every node has an override, the template alone need not be a whole pod.
             let may_be_patched = variant.is_none()
                 && pod::is_gap(fault)
                 && checked.iter().any(|(_, left)| left.iter().all(|(_, other)| other != fault));
-            verdict.add(if may_be_patched { Level::Note } else { *level }, found);
+            review.add(if may_be_patched { Level::Note } else { *level }, found);
             known.push(fault);
         }
     }

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::rules::is_label;
 use super::{Level, invalid};
+use crate::api::is_dns_label;
 use crate::manifest::Invalid;
+use crate::manifest::yaml::type_problem;
 
 const NO_IMAGE: &str = "a container needs an image";
 const NO_VOLUME: &str = "there is no volume";
@@ -20,11 +21,7 @@ pub(super) fn is_gap(fault: &Invalid) -> bool {
 pub(super) fn check(pod: &Value, unknown: Level) -> Vec<(Level, Invalid)> {
     let typed: Pod = match serde_path_to_error::deserialize(pod) {
         Ok(typed) => typed,
-        Err(error) => {
-            let problem = error.inner().to_string();
-            let fix = if problem.ends_with("expected a string") { "; put it in quotes" } else { "" };
-            return vec![(Level::Error, invalid(error.path().to_string(), problem + fix))];
-        }
+        Err(error) => return vec![(Level::Error, invalid(error.path().to_string(), type_problem(error.inner())))],
     };
     let problem = "not a field of a Kubernetes 1.34 pod; check its spelling and indentation";
     let fields = unknown_fields("spec", &pod["spec"], &json!(typed.spec)).into_iter();
@@ -57,7 +54,7 @@ fn names(spec: &Value) -> Vec<Invalid> {
         let mut seen = BTreeSet::new();
         for (field, item) in list {
             let (field, name) = (field + ".name", item["name"].as_str().unwrap_or_default());
-            if !is_label(name) {
+            if !is_dns_label(name) {
                 faults.push(invalid(field, "must be 1 to 63 lower-case letters, digits and dashes"));
             } else if !seen.insert(name) {
                 faults.push(invalid(field, format!("{name} is used twice")));

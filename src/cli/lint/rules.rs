@@ -4,14 +4,8 @@ use serde_json::Value;
 
 use super::invalid;
 use crate::api::crd::{LONGEST_NAME, is_valid_name};
-use crate::api::{MaxUnavailable, StaticPodSet, Subject};
+use crate::api::{MaxUnavailable, StaticPodSet, Subject, is_dns_label};
 use crate::manifest::Invalid;
-
-pub(super) fn is_label(name: &str) -> bool {
-    (1..=63).contains(&name.len())
-        && name.trim_matches('-') == name
-        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-}
 
 /// `spec` is as it was written, for the rules that ask whether a field is there.
 pub(super) fn check(set: &StaticPodSet, spec: &Value) -> Vec<Invalid> {
@@ -53,7 +47,7 @@ pub(super) fn common(subject: &dyn Subject, spec: &Value) -> Vec<Invalid> {
     let name = format!("must be 1 to {LONGEST_NAME} lower-case letters, digits and dashes");
     require(is_valid_name(subject.name()), "metadata.name", &name);
     require(
-        is_label(subject.operand_namespace()),
+        is_dns_label(subject.operand_namespace()),
         "spec.template.metadata.namespace",
         "is not the name of a namespace",
     );

@@ -66,6 +66,7 @@ fn state(object: &RevisionedDeployment, has_new_inputs: bool) -> (State, String)
         }
         ("Removed", _) => (State::Complete, "the Deployment has been removed".into()),
         ("NameTaken", _) => (State::Blocked, "another Deployment has its name".into()),
+        ("InvalidInput", _) => (State::Blocked, "spec.nodeSelector is not valid".into()),
         _ if is_refused => (State::Blocked, "it cannot be rolled out as it is".into()),
         _ if has_new_inputs => unseen(),
         ("NoRevision", _) => (State::Blocked, "there is no revision to run".into()),

@@ -28,10 +28,10 @@ pub struct Ledger {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Entry {
+pub struct RevisionRow {
     pub revision: Revision,
     pub created: Moment,
-    pub outcome: Outcome,
+    pub outcome: Fate,
     pub ended: Option<Moment>,
     /// Where and why it failed.
     pub failure: Option<String>,
@@ -41,7 +41,7 @@ pub struct Entry {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum Outcome {
+pub enum Fate {
     Completed,
     Failed,
     InProgress,
@@ -54,26 +54,26 @@ impl Ledger {
         self.records.iter().find(|record| record.revision == revision)
     }
 
-    pub fn outcome(&self, revision: Revision) -> Outcome {
+    pub fn outcome(&self, revision: Revision) -> Fate {
         match self.record(revision).map(|record| record.outcome) {
-            Some(RolloutOutcome::Completed) => Outcome::Completed,
-            Some(RolloutOutcome::Failed) => Outcome::Failed,
-            None if self.stable == Some(revision) => Outcome::Completed,
-            None if Some(revision) >= self.latest => Outcome::InProgress,
-            None => Outcome::Superseded,
+            Some(RolloutOutcome::Completed) => Fate::Completed,
+            Some(RolloutOutcome::Failed) => Fate::Failed,
+            None if self.stable == Some(revision) => Fate::Completed,
+            None if Some(revision) >= self.latest => Fate::InProgress,
+            None => Fate::Superseded,
         }
     }
 
     /// Where a rollback goes by default: the newest revision that completed and is not what the latest holds.
     pub fn last_good(&self, kept: &[Kept]) -> Option<Revision> {
         let now = kept.iter().find(|kept| Some(kept.number) == self.latest).map(|kept| &kept.hash);
-        let good = kept.iter().filter(|kept| self.outcome(kept.number) == Outcome::Completed && kept.content.is_ok());
+        let good = kept.iter().filter(|kept| self.outcome(kept.number) == Fate::Completed && kept.content.is_ok());
         good.filter(|kept| Some(&kept.hash) != now).map(|kept| kept.number).max()
     }
 }
 
 /// `kept` is oldest first, and so is the result.
-pub fn entries(kept: &[Kept], ledger: &Ledger) -> Vec<Entry> {
+pub fn entries(kept: &[Kept], ledger: &Ledger) -> Vec<RevisionRow> {
     let entry = |(index, this): (usize, &Kept)| {
         let record = ledger.record(this.number);
         let marks = [
@@ -82,7 +82,7 @@ pub fn entries(kept: &[Kept], ledger: &Ledger) -> Vec<Entry> {
             ("pinned", ledger.pinned),
             ("one-way", ledger.one_way),
         ];
-        Entry {
+        RevisionRow {
             revision: this.number,
             created: this.created,
             outcome: ledger.outcome(this.number),
@@ -112,8 +112,8 @@ fn changed(earlier: &[Kept], this: &Kept) -> Vec<String> {
     }
 }
 
-pub fn text(entries: &[Entry]) -> String {
-    let row = |entry: &Entry| {
+pub fn text(entries: &[RevisionRow]) -> String {
+    let row = |entry: &RevisionRow| {
         let marks = if entry.marks.is_empty() { String::new() } else { format!(" ({})", entry.marks.join(", ")) };
         let took = entry.ended.map(|ended| format!(" after {}s", ended.since(entry.created).as_secs()));
         [

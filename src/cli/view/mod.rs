@@ -8,3 +8,5 @@ pub mod rendering;
 pub mod set;
 pub mod status;
 mod table;
+
+pub(super) use self::table::one_line;

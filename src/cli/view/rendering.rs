@@ -14,11 +14,11 @@ pub struct Rendering {
     /// Where the manifest goes on the node.
     pub path: String,
     pub manifest: Value,
-    pub files: Vec<File>,
+    pub files: Vec<RenderedFile>,
 }
 
 #[derive(Serialize)]
-pub struct File {
+pub struct RenderedFile {
     pub path: String,
     pub mode: String,
     pub secret: bool,
@@ -32,7 +32,7 @@ impl Rendering {
         let home = format!("{}/{name}", paths.resource_dir.trim_end_matches('/'));
         let places = [(format!("{home}/{}/volumes", rendered.hash), &rendered.content), (format!("{home}/live"), live)];
         let files = places.iter().flat_map(|(directory, content)| {
-            content.files().map(move |(file, bytes)| File {
+            content.files().map(move |(file, bytes)| RenderedFile {
                 path: format!("{directory}/{}/{}", file.volume, file.path),
                 mode: format!("{:04o}", file.mode),
                 secret: file.secret,

@@ -8,7 +8,7 @@ use tabwriter::TabWriter;
 use crate::text;
 
 /// Text that can neither drive the terminal nor forge a row or a column.
-pub(super) fn one_line(text: &str) -> String {
+pub(in crate::cli) fn one_line(text: &str) -> String {
     text::printable(text).replace(['\n', '\u{2028}', '\u{2029}'], " ")
 }
 

@@ -22,10 +22,7 @@ pub fn survey(node: &Node) -> Result<Survey, Error> {
     for name in node.disk.list(directory).at("list", directory)?.into_iter().filter(|name| !name.starts_with('.')) {
         let Some(bytes) = node.read_manifest(&name).ok().flatten() else { continue };
         if Manifest::parse(&bytes).map_or(name == store.file_name(), |manifest| manifest.is_called(&node.site.set)) {
-            survey.files.push((
-                name,
-                crate::text::decode(&bytes).map_or_else(|_| String::from_utf8_lossy(&bytes).into(), Into::into),
-            ));
+            survey.files.push((name, crate::text::decode(&bytes).into_owned()));
         }
     }
     if store.is_foreign() {
