@@ -155,7 +155,7 @@ fn explain(error: &Error, text: &str) -> String {
         {
             too_large()
         }
-        _ => pasted(text).map_or_else(|| error.to_string(), |(line, cause)| format!("{error}; line {line} {cause}")),
+        _ => mishap(text).map_or_else(|| error.to_string(), |(line, cause)| format!("{error}; line {line} {cause}")),
     }
 }
 
@@ -183,9 +183,10 @@ fn pieces(text: &str) -> Vec<(u64, String)> {
     pieces
 }
 
-/// The first line that shows the text to have been copied from a web page or a chat, which may be why it cannot be read.
-fn pasted(text: &str) -> Option<(u64, &'static str)> {
+/// The first line that shows the text to have been pasted or saved badly, which may be why it cannot be read.
+fn mishap(text: &str) -> Option<(u64, &'static str)> {
     text.lines().zip(1..).find_map(|(line, number)| match line {
+        _ if line.contains('\0') => Some((number, "has a zero byte, as UTF-16 does; save the file as UTF-8")),
         _ if line.starts_with("```") => Some((number, "is a Markdown fence; remove it")),
         _ if line.contains('\u{a0}') => Some((number, "has a non-breaking space; use a plain one")),
         _ => None,
@@ -266,6 +267,7 @@ mod tests {
     fn each_kind_of_fault_gets_its_own_advice() {
         for (text, expected) in [
             ("a: 1e999", "put it in quotes"),
+            ("a\0:\0 \0b\0", "as UTF-16 does"),
             ("a: *nowhere", "unknown anchor"),
             // These are keys, whatever the parser's own limits are called.
             ("budget: 1\nbudget: 2", "duplicate"),

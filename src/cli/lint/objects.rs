@@ -12,6 +12,9 @@ pub(super) fn check(object: &Value) -> Vec<Invalid> {
         Some("ConfigMap") => (["data", "binaryData"], &[]),
         // SOPS keeps its own field in an encrypted Secret.
         Some("Secret") => (["data", "stringData"], &["type", "sops"]),
+        Some(kind) if object["apiVersion"] == "v1" && is_misspelt(kind) => {
+            return vec![invalid("kind", format!("v1 has no kind {kind:?}; check its spelling"))];
+        }
         _ => return Vec::new(),
     };
     let keys =
@@ -21,7 +24,9 @@ pub(super) fn check(object: &Value) -> Vec<Invalid> {
     let mut faults: Vec<Invalid> = unknown.map(|key| invalid(key, UNKNOWN)).collect();
 
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
-    if !is_dns_subdomain(name) {
+    if name.is_empty() {
+        faults.push(invalid("metadata.name", "is required"));
+    } else if !is_dns_subdomain(name) {
         faults.push(invalid("metadata.name", "must be lower-case letters, digits, dashes and inner dots"));
     }
     let is_key = |key: &str| {
@@ -32,4 +37,10 @@ pub(super) fn check(object: &Value) -> Vec<Invalid> {
         faults.push(invalid(map, "a key may have only letters, digits, '-', '_' and '.'; give it a path with items"));
     }
     faults
+}
+
+/// Such an object would otherwise pass for one of a kind that is not checked.
+fn is_misspelt(kind: &str) -> bool {
+    !kind.chars().all(|c| c.is_ascii_alphanumeric())
+        || ["ConfigMap", "Secret"].iter().any(|known| known.eq_ignore_ascii_case(kind))
 }
