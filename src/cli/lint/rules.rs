@@ -1,4 +1,6 @@
-//! The CRD's CEL rules and patterns, which only an API server can run. A test holds the two to the same answers.
+//! The CRD's CEL rules and patterns, in Rust. A test holds these and the API server to the same answers.
+//!
+//! kube's `cel` feature cannot stand in: it runs no pattern, and lacks the `type()` that `maxUnavailable`'s rule needs.
 
 use serde_json::Value;
 
