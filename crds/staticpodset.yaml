@@ -901,6 +901,10 @@ spec:
                       - name
                       type: object
                       x-kubernetes-map-type: atomic
+                    guardFailure:
+                      description: Why the guard pod does not run. It stays while the pod is replaced.
+                      nullable: true
+                      type: string
                     lastFailedCount:
                       description: How many times that content has failed here.
                       format: int32
@@ -965,6 +969,12 @@ spec:
                       description: The Node's UID. An entry without one is on its way out.
                       nullable: true
                       type: string
+                    pruneFailure:
+                      description: >-
+                        Which revisions could not be pruned, and why. It stays while that is tried
+                        again.
+                      nullable: true
+                      type: string
                     removed:
                       description: "Under `managementState: Removed`: the node has confirmed that the pod and its files are gone."
                       type: boolean
@@ -980,6 +990,10 @@ spec:
                     settledTime:
                       description: When the node last finished an attempt.
                       format: date-time
+                      nullable: true
+                      type: string
+                    syncFailure:
+                      description: Why they could not be updated. It stays while that is tried again.
                       nullable: true
                       type: string
                     targetRevision:
@@ -999,11 +1013,12 @@ spec:
                       oldSelf.hasValue() || (has(self.nodeUID) && !has(self.activity) &&
                       !has(self.adopted) && !has(self.attempt) && !has(self.audit) && !has(self.currentHash) &&
                       !has(self.currentRevision) && !has(self.desiredHash) && !has(self.desiredRevision)
-                      && !has(self.drift) && !has(self.guard) && !has(self.lastFailedCount) &&
-                      !has(self.lastFailedHash) && !has(self.lastFailedMessage) && !has(self.lastFailedReason)
-                      && !has(self.lastFailedRevision) && !has(self.lastFailedTime) &&
-                      !has(self.lastFailedToken) && !has(self.leaving) && !has(self.liveSerial) && !has(self.removed) &&
-                      !has(self.retainedRevisions) && !has(self.settledTime) &&
+                      && !has(self.drift) && !has(self.guard) && !has(self.guardFailure) &&
+                      !has(self.lastFailedCount) && !has(self.lastFailedHash) && !has(self.lastFailedMessage) &&
+                      !has(self.lastFailedReason) && !has(self.lastFailedRevision) &&
+                      !has(self.lastFailedTime) && !has(self.lastFailedToken) && !has(self.leaving) &&
+                      !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
+                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.syncFailure) &&
                       !has(self.targetRevision))
                 maxItems: 5000
                 type: array

@@ -74,7 +74,8 @@ pub struct Silence {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Setback {
     /// The kind of trouble, in one word.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: SetbackReason,
     /// What happened, and what to do about it.
     pub message: String,
     /// How many setbacks there have been in a row. It sets the back-off.
@@ -82,4 +83,45 @@ pub struct Setback {
     pub count: u32,
     /// When it happened.
     pub time: Moment,
+}
+
+/// Stored as the innermost variant's name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SetbackReason {
+    PodLost,
+    PodFailed,
+    PeersSilent,
+    EvictionRefused,
+    #[serde(untagged)]
+    Refused(Refusal),
+    /// One that a later release has written.
+    #[serde(untagged)]
+    Unknown(String),
+}
+
+/// Why a node declines an order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    ForeignManifest,
+    Drifted,
+    DuplicateManifest,
+    HostPathMissing,
+    DiskFull,
+    ImageMissing,
+    WatchdogNotStarted,
+    /// The token has been voided.
+    Superseded,
+    /// The node is no longer as the permit assumed.
+    NodeChanged,
+}
+
+impl SetbackReason {
+    /// Whether staging finds it, and only a person can put it right.
+    pub fn is_preflight(&self) -> bool {
+        use Refusal::{DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing};
+        matches!(
+            self,
+            Self::Refused(ForeignManifest | Drifted | DuplicateManifest | HostPathMissing | DiskFull | ImageMissing)
+        )
+    }
 }

@@ -16,7 +16,7 @@ mod status;
 mod subject;
 mod time;
 
-pub use attempt::{Attempt, Finding, Phase, Setback, Silence};
+pub use attempt::{Attempt, Finding, Phase, Refusal, Setback, SetbackReason, Silence};
 pub use condition::{Condition, ConditionStatus};
 pub use control_plane::{
     ControlPlaneSet, ControlPlaneSetSpec, ControlPlaneSetStatus, ControlPlaneState, FailureDomain, MachineStatus,

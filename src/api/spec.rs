@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ContentHash, InputSpec, NodeName, NodeSelector, NodeStatus, Override, Revision, StaticPodSetStatus, Uid};
+use super::{ContentHash, InputSpec, NodeName, NodeSelector, Override, Revision, StaticPodSetStatus, Uid};
 
 pub(super) const DEFAULT_NAMESPACE: &str = "kube-system";
 
@@ -350,18 +350,6 @@ impl StaticPodSet {
     /// Where the pod, its inputs and the set's own objects live.
     pub fn operand_namespace(&self) -> &str {
         self.spec.template["metadata"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE)
-    }
-
-    /// What a node with no pod gets while the rollout is halted, paused or capped.
-    pub fn newcomers_revision(&self) -> Option<Revision> {
-        let (status, rollout) = (self.status(), &self.spec.rollout);
-        let latest = status.publication.latest_available_revision;
-        // The first member of a quorum misses its deadline if the others are late, and only they can cure that.
-        let is_waiting =
-            |entry: &NodeStatus| entry.installation.is_stranded() && entry.installation.last_failed_revision == latest;
-        let is_forming =
-            status.is_halted() && !rollout.paused && rollout.max_updated.is_none() && status.members().any(is_waiting);
-        status.progress.stable_revision.or(latest.filter(|_| is_forming))
     }
 
     pub fn status(&self) -> &StaticPodSetStatus {

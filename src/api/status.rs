@@ -44,6 +44,11 @@ impl StaticPodSetStatus {
         self.node_statuses.iter().filter(|entry| entry.membership.node_uid.is_some())
     }
 
+    /// Whether any node is claimed. No other set of the group stops a healthy pod meanwhile.
+    pub fn has_claim(&self) -> bool {
+        self.members().any(|entry| entry.installation.is_claimed())
+    }
+
     /// Whether the latest revision has failed on a node.
     pub fn is_halted(&self) -> bool {
         let halted = self.progress.halted_revision;
@@ -194,6 +199,9 @@ pub struct Installation {
     /// The `status.live.serial` that the node's live volumes have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_serial: Option<i64>,
+    /// Why they could not be updated. It stays while that is tried again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_failure: Option<String>,
     /// When the node last finished an attempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settled_time: Option<Moment>,
@@ -277,13 +285,20 @@ pub struct Retention {
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     #[schemars(with = "Vec<Revision>")]
     pub retained_revisions: BTreeSet<Revision>,
+    /// Which revisions could not be pruned, and why. It stays while that is tried again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prune_failure: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Guarding {
     /// The node's guard pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guard: Option<GuardRecord>,
+    /// Why the guard pod does not run. It stays while the pod is replaced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard_failure: Option<String>,
     /// Where the set has no guards: the name of the pod that looks for drift.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit: Option<String>,

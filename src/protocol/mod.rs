@@ -10,4 +10,6 @@ pub(crate) use format::{read_stamped, stamp};
 pub use order::{
     Audit, Commit, HealthGate, Order, Payload, Peer, Permit, Prune, Site, Stage, SyncOrder, Takeover, Target, Task,
 };
-pub use report::{Failure, MOST_SILENT_PEERS, Outcome, Refusal, Report, Standing};
+pub use report::{Failure, MOST_SILENT_PEERS, Outcome, Report, Standing};
+
+pub use crate::api::Refusal;

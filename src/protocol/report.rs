@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{FormatError, Target, read_stamped, stamp};
-use crate::api::{ContentHash, Drift, FailureOutcome, Finding, NodeName, Token, Uid};
+use crate::api::{ContentHash, Drift, FailureOutcome, Finding, NodeName, Refusal, Token, Uid};
 use crate::text;
 
 /// The kubelet cuts a termination message at this length.
@@ -44,21 +44,6 @@ pub enum Outcome {
     Error(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Refusal {
-    ForeignManifest,
-    Drifted,
-    DuplicateManifest,
-    HostPathMissing,
-    DiskFull,
-    ImageMissing,
-    WatchdogNotStarted,
-    /// The token has been voided.
-    Superseded,
-    /// The node is no longer as the permit assumed.
-    NodeChanged,
-}
-
 /// What is in the node's manifest.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -81,6 +66,17 @@ pub struct Failure {
     pub target: Target,
     pub outcome: FailureOutcome,
     pub message: String,
+}
+
+impl Failure {
+    /// Parts the cause from the container's log in `message`.
+    pub const LOG_HEADING: &str = "; last log lines";
+
+    /// The cause alone, on one line.
+    pub fn headline(&self) -> &str {
+        let line = self.message.lines().next().unwrap_or_default();
+        line.split_once(Self::LOG_HEADING).map_or(line, |(cause, _)| cause)
+    }
 }
 
 impl Report {

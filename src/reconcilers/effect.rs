@@ -94,9 +94,9 @@ pub enum Fact {
         present: Vec<Uid>,
         absent: Vec<Uid>,
     },
-    /// At least `needed` of the witnesses stand.
+    /// At least `needed` of the peers stand.
     PeersUp {
-        witnesses: Vec<Witness>,
+        peers: Vec<AvailablePeer>,
         needed: usize,
     },
     /// No other set of the group has a claimed node.
@@ -106,13 +106,13 @@ pub enum Fact {
 
 /// A node, and the pod whose readiness stands for its static pod's.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Witness {
+pub struct AvailablePeer {
     pub node: NodeName,
     pub node_uid: Uid,
     pub pod: String,
 }
 
-impl Witness {
+impl AvailablePeer {
     pub fn stands(&self, node: Option<&NodeView>, pod: Option<&PodView>) -> bool {
         node.zip(pod).is_some_and(|(node, pod)| {
             node.uid == self.node_uid && node.ready && !node.cordoned && pod.ready && !pod.predates_boot(node)

@@ -13,8 +13,7 @@ pub(crate) mod revision;
 pub(crate) mod status;
 
 pub use deployment::DEPLOYMENT_PLANNERS;
-pub use effect::{Effect, Event, Fact, Kind, StatusApply, Witness};
-pub use guard::is_guarded;
+pub use effect::{AvailablePeer, Effect, Event, Fact, Kind, StatusApply};
 pub use lease::Renewal;
 pub use machines::{CONTROL_PLANE_PLANNERS, MachineEffect, MachineFact, MachineMemory, Sweep, leftovers};
 pub use memory::{Answer, Memory};

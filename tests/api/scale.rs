@@ -104,15 +104,15 @@ fn the_fullest_status_of_the_largest_set_can_be_stored() {
     let drift = json!({"message": message, "manifest": hash, "repairable": true, "time": time});
     let installation = json!({
         "currentRevision": 999, "currentHash": hash, "settledTime": time, "attempt": attempt, "activity": message,
-        "liveSerial": 1_900_000_000_000_i64, "adopted": true, "targetRevision": 1000,
+        "liveSerial": 1_900_000_000_000_i64, "syncFailure": message, "adopted": true, "targetRevision": 1000,
         "lastFailedRevision": 998, "lastFailedHash": hash, "lastFailedToken": hash, "lastFailedTime": time,
         "lastFailedCount": 10, "lastFailedReason": "FallbackFailed", "lastFailedMessage": message,
     });
     for (manager, fields) in [
         ("node-status", json!({"nodeUID": "u".repeat(36), "nodeReady": false})),
         ("revision", json!({"desiredRevision": 1000, "desiredHash": hash})),
-        ("prune", json!({"retainedRevisions": [996, 997, 998, 999, 1000]})),
-        ("guard", json!({"guard": {"name": "g".repeat(63), "ready": false}, "drift": drift})),
+        ("prune", json!({"retainedRevisions": [996, 997, 998, 999, 1000], "pruneFailure": message})),
+        ("guard", json!({"guard": {"name": "g".repeat(63), "ready": false}, "guardFailure": message, "drift": drift})),
         ("installer", installation),
     ] {
         let entry = |number: usize| {

@@ -15,6 +15,7 @@ mod monitoring;
 mod packaging;
 mod plans;
 mod revisions;
+mod states;
 mod views;
 
 use serde_json::{Value, json};

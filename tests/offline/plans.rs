@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use static_pod_operator::api::{Moment, StaticPodSet};
-use static_pod_operator::cache::{Namespace, NodeView, PodView, Snapshot, World};
+use static_pod_operator::api::{Moment, Revision, StaticPodSet};
+use static_pod_operator::cache::{
+    Namespace, NodeView, Owner, PodView, RevisionMark, Snapshot, StoredRevision, Visibility, World,
+};
 use static_pod_operator::reconcilers::{Effect, Memory, PLANNERS};
 
-use crate::{node, template};
+use crate::{content, node, set, template};
 
 const NOW: Moment = Moment(1_000_000_000);
 
@@ -15,9 +17,14 @@ const NOW: Moment = Moment(1_000_000_000);
 struct Scene {
     set: Value,
     nodes: Vec<NodeView>,
-    ready: [bool; 3],
+    ready: Vec<bool>,
     is_guarded: bool,
     pods: Vec<Value>,
+    /// The other sets of its group.
+    group: Vec<Value>,
+    is_visible: bool,
+    /// The grace period of the pod of each revision whose content is at hand.
+    grace_seconds: Vec<(i32, u32)>,
 }
 
 fn condition(kind: &str, status: &str, reason: &str, age_seconds: i64) -> Value {
@@ -26,6 +33,10 @@ fn condition(kind: &str, status: &str, reason: &str, age_seconds: i64) -> Value 
 
 impl Scene {
     fn new() -> Self {
+        Self::of(3)
+    }
+
+    fn of(count: u8) -> Self {
         let entry = |number: u8| {
             json!({
                 "nodeName": format!("node-{number}"), "nodeUID": format!("uid-{number}"), "nodeReady": true,
@@ -39,14 +50,49 @@ impl Scene {
             "apiVersion": "staticpod.dev/v1alpha1", "kind": "StaticPodSet",
             "metadata": {"name": "web", "uid": "set", "generation": 1, "resourceVersion": "7"},
             "spec": {"template": template(&json!({})), "rollout": {}},
-            "status": {"latestAvailableRevision": 2, "observedRevision": 2, "selectedGeneration": 1, "publishedGeneration": 1, "reportedGeneration": 1, "conditions": conditions, "nodeStatuses": [entry(1), entry(2), entry(3)]},
+            "status": {"latestAvailableRevision": 2, "observedRevision": 2, "selectedGeneration": 1, "publishedGeneration": 1, "reportedGeneration": 1, "conditions": conditions, "nodeStatuses": (1..=count).map(entry).collect::<Vec<_>>()},
         });
         set["status"]["nodeStatuses"][0]["attempt"] = json!({"id": "a", "revision": 2, "hash": "new", "phase": "Staged", "since": NOW, "token": "t", "finding": "Serving"});
-        Self { set, nodes: (1..=3).map(node).collect(), ready: [true; 3], is_guarded: true, pods: Vec::new() }
+        Self {
+            set,
+            nodes: (1..=count).map(node).collect(),
+            ready: vec![true; count.into()],
+            is_guarded: true,
+            pods: Vec::new(),
+            group: Vec::new(),
+            is_visible: true,
+            grace_seconds: Vec::new(),
+        }
     }
 
     fn entry(&mut self, number: usize) -> &mut Value {
         &mut self.set["status"]["nodeStatuses"][number - 1]
+    }
+
+    /// Takes node-1 on to a phase in which it is claimed.
+    fn claim(&mut self, phase: &str) {
+        self.entry(1)["attempt"]["phase"] = json!(phase);
+        self.entry(1)["targetRevision"] = json!(2);
+    }
+
+    /// Adds a pod of node-1's attempt.
+    fn run(&mut self, role: &str, phase: &str, age_seconds: i64) {
+        let labels = json!({"staticpod.dev/set": "web", "staticpod.dev/role": role});
+        let created = Moment(NOW.0 - age_seconds * 1000);
+        let metadata = json!({"name": format!("web-{role}-node-1-a"), "labels": labels, "creationTimestamp": created});
+        let spec = json!({"nodeName": "node-1", "containers": []});
+        self.pods.push(json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}}));
+    }
+
+    /// Puts this set in a group with another, which starts as a new scene's.
+    fn join(&mut self, name: &str, arrange: impl FnOnce(&mut Self)) {
+        let mut other = Self::new();
+        other.set["metadata"]["name"] = json!(name);
+        arrange(&mut other);
+        for set in [&mut self.set, &mut other.set] {
+            set["spec"]["rollout"]["group"] = json!("all");
+        }
+        self.group.push(other.set);
     }
 
     fn snapshot(&self) -> Snapshot {
@@ -57,7 +103,7 @@ impl Scene {
             .insert("web".into(), Arc::new(serde_json::from_value::<StaticPodSet>(self.set.clone()).unwrap()));
         world.nodes.objects.extend(self.nodes.iter().map(|node| (node.name.to_string(), Arc::new(node.clone()))));
         let labels = json!({"staticpod.dev/set": "web", "staticpod.dev/role": "guard"});
-        for (number, ready) in (1..).zip(self.ready).filter(|_| self.is_guarded) {
+        for (number, ready) in (1..).zip(self.ready.clone()).filter(|_| self.is_guarded) {
             let status = json!({"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]});
             let pod = json!({"metadata": {"name": format!("guard-{number}"), "labels": labels}, "spec": {"nodeName": format!("node-{number}"), "containers": []}, "status": status});
             namespace.pods.objects.insert(
@@ -86,13 +132,37 @@ impl Scene {
             *synced = true;
         }
         world.namespaces.insert("kube-system".into(), namespace);
-        world.snapshot("web", NOW).unwrap()
+        let mut seen = world.snapshot("web", NOW).unwrap();
+        seen.group = self.group.iter().map(|set| serde_json::from_value(set.clone()).unwrap()).collect();
+        if !self.is_visible {
+            seen.visibility = Visibility::Forbidden { account: "a:b".into() };
+        }
+        for &(number, seconds) in &self.grace_seconds {
+            let mut template = template(&json!({"image": "web"}));
+            template["spec"]["terminationGracePeriodSeconds"] = json!(seconds);
+            let content = content(&set(&json!({"template": template})), &json!({})).unwrap();
+            let (number, hash) = (Revision(number), content.document.hash());
+            let mark = RevisionMark { owner: Owner::default(), number, hash, one_way: false };
+            let stored = StoredRevision { uid: "secret".into(), mark, content: Some(Ok(Arc::new(content))) };
+            seen.stock.revisions.insert(number, stored);
+        }
+        seen
+    }
+
+    fn effects(&self, reconciler: &str) -> Vec<Effect> {
+        let planner = PLANNERS.iter().find(|planner| planner.manager == format!("staticpod-{reconciler}")).unwrap();
+        (planner.plan)(&self.snapshot(), &Memory::default()).effects
+    }
+
+    /// The objects that one reconciler would create.
+    fn created(&self, reconciler: &str) -> Vec<Value> {
+        let object = |effect| if let Effect::Create { object, .. } = effect { Some(object) } else { None };
+        self.effects(reconciler).into_iter().filter_map(object).collect()
     }
 
     /// The status that one reconciler would apply, and its other effects in words.
     fn plan(&self, reconciler: &str) -> (Value, String) {
-        let planner = PLANNERS.iter().find(|planner| planner.manager == format!("staticpod-{reconciler}")).unwrap();
-        let effects = (planner.plan)(&self.snapshot(), &Memory::default()).effects;
+        let effects = self.effects(reconciler);
         let status = effects
             .iter()
             .find_map(|effect| if let Effect::ApplyStatus(apply) = effect { Some(apply.status.clone()) } else { None });
@@ -126,7 +196,7 @@ fn a_node_is_claimed_only_within_the_budget() {
         (
             "it is broken, and so is a peer",
             |scene| {
-                scene.ready = [false, false, true];
+                scene.ready = vec![false, false, true];
                 scene.entry(1)["attempt"]["finding"] = json!("Broken");
             },
             Ok(()),
@@ -235,13 +305,8 @@ fn degraded_has_inertia_unless_a_person_must_act() {
 #[test]
 fn a_pod_that_never_starts_is_given_up_and_its_claim_is_kept() {
     fn commit(scene: &mut Scene, phase: &str, age_seconds: i64) {
-        scene.entry(1)["attempt"]["phase"] = json!("Committing");
-        scene.entry(1)["targetRevision"] = json!(2);
-        let labels = json!({"staticpod.dev/set": "web", "staticpod.dev/role": "commit"});
-        let created = Moment(NOW.0 - age_seconds * 1000);
-        let metadata = json!({"name": "web-commit-node-1-a", "labels": labels, "creationTimestamp": created});
-        let spec = json!({"nodeName": "node-1", "containers": []});
-        scene.pods.push(json!({"metadata": metadata, "spec": spec, "status": {"phase": phase}}));
+        scene.claim("Committing");
+        scene.run("commit", phase, age_seconds);
     }
     let rows: [Row<&str>; 4] = [
         ("it is new", |scene| commit(scene, "Pending", 89), "Committing"),
@@ -260,4 +325,115 @@ fn a_pod_that_never_starts_is_given_up_and_its_claim_is_kept() {
         let entry = &status["nodeStatuses"][0];
         entry["attempt"]["phase"] == expected && entry["targetRevision"] == 2
     });
+}
+
+#[test]
+fn a_claim_that_cannot_lead_to_a_swap_is_given_back_but_a_swap_keeps_its_own() {
+    let stops: [Row<()>; 6] = [
+        ("unmanaged", |scene| scene.set["spec"]["managementState"] = json!("Unmanaged"), ()),
+        ("paused", |scene| scene.set["spec"]["rollout"]["paused"] = json!(true), ()),
+        ("skipped", |scene| scene.set["spec"]["rollout"]["skipNodes"] = json!(["node-1"]), ()),
+        ("leaving", |scene| scene.entry(1)["leaving"] = json!(true), ()),
+        ("its namespace is unseen", |scene| scene.is_visible = false, ()),
+        ("its spec is not assigned", |scene| scene.set["metadata"]["generation"] = json!(2), ()),
+    ];
+    for (title, stop, ()) in stops {
+        for (phase, is_kept) in [("Claimed", false), ("Committing", true)] {
+            let mut scene = Scene::new();
+            scene.claim(phase);
+            stop(&mut scene);
+            let (status, effects) = scene.plan("installer");
+            let status = if status.is_null() { &scene.set["status"] } else { &status };
+            assert_eq!(status["nodeStatuses"][0]["targetRevision"] == 2, is_kept, "{title}, {phase}: {status:#}");
+            assert!(!effects.contains("evict"), "{title}, {phase}: {effects}");
+        }
+    }
+}
+
+#[test]
+fn a_set_waits_for_exactly_those_of_its_group_that_can_go_on() {
+    /// A claim for a node that has the right revision, as when drift is repaired.
+    fn repair(other: &mut Scene) {
+        other.claim("Claimed");
+        (1..=3).for_each(|number| other.entry(number)["currentHash"] = json!("new"));
+    }
+    fn leave(other: &mut Scene) {
+        (1..=3).for_each(|number| other.entry(number)["leaving"] = json!(true));
+    }
+    fn pause(other: &mut Scene) {
+        other.set["spec"]["rollout"]["paused"] = json!(true);
+    }
+    let rows: [Row<Option<&str>>; 7] = [
+        ("an earlier set is rolling", |scene| scene.join("api", |_| {}), Some("api")),
+        ("a later set is rolling", |scene| scene.join("zoo", |_| {}), None),
+        ("an earlier set is paused", |scene| scene.join("api", pause), None),
+        ("an earlier set's old nodes are leaving", |scene| scene.join("api", leave), None),
+        ("a later set has a claim", |scene| scene.join("zoo", repair), Some("zoo")),
+        (
+            "both have a claim, and this one is the later",
+            |scene| {
+                scene.claim("Claimed");
+                scene.join("api", repair);
+            },
+            Some("api"),
+        ),
+        (
+            "both have a claim, and this one is the earlier",
+            |scene| {
+                scene.claim("Claimed");
+                scene.join("zoo", repair);
+            },
+            None,
+        ),
+    ];
+    each(rows, "installer", |status, _, holder| {
+        let entry = &status["nodeStatuses"][0];
+        let names = |set: &str| entry["activity"].to_string().contains(&format!("waits for set {set} "));
+        holder.map_or(entry["targetRevision"] == 2, |set| entry["targetRevision"].is_null() && names(set))
+    });
+}
+
+#[test]
+fn a_swap_is_overdue_only_after_both_deadlines_and_both_grace_periods() {
+    fn swap(scene: &mut Scene, grace_seconds: &[(i32, u32)], beyond_seconds: i64) {
+        // Twice the default deadline, and three minutes for the pod itself.
+        let age_seconds = 2 * 300 + 180 + beyond_seconds;
+        scene.claim("Committing");
+        scene.run("commit", "Running", age_seconds);
+        scene.entry(1)["attempt"]["since"] = json!(Moment(NOW.0 - age_seconds * 1000));
+        scene.grace_seconds = grace_seconds.into();
+    }
+    let rows: [Row<bool>; 4] = [
+        ("within them", |scene| swap(scene, &[(1, 900), (2, 100)], 999), false),
+        ("past them", |scene| swap(scene, &[(1, 900), (2, 100)], 1000), true),
+        ("an unknown old pod is taken to be like the new", |scene| swap(scene, &[(2, 600)], 1199), false),
+        ("and no slower", |scene| swap(scene, &[(2, 600)], 1200), true),
+    ];
+    each(rows, "installer", |status, _, is_overdue| {
+        status["conditions"].to_string().contains("InstallerPodOverdue") == is_overdue
+    });
+}
+
+#[test]
+fn a_swap_checks_every_peer_of_a_small_set_and_a_sample_of_a_large_one() {
+    for (members, max_unavailable, checked, needed) in
+        [(3, 1, 2, 2), (17, 1, 16, 16), (17, 5, 16, 12), (200, 1, 16, 16), (200, 100, 16, 9), (200, 200, 16, 0)]
+    {
+        let mut scene = Scene::of(members);
+        scene.set["spec"]["rollout"]["maxUnavailable"] = json!(max_unavailable);
+        scene.claim("Claimed");
+        scene.entry(1)["guard"] = Value::Null;
+        scene.entry(members.into())["settledTime"] = json!(NOW);
+        let case = format!("{max_unavailable} of {members}");
+
+        let (_, effects) = scene.plan("installer");
+        assert_eq!(effects.contains(&format!("check that {needed} peers are up")), needed > 0, "{case}: {effects}");
+        let pod = scene.created("installer").into_iter().find(|pod| pod["spec"]["nodeName"] == "node-1").unwrap();
+        let order: Value =
+            serde_json::from_str(pod["spec"]["containers"][0]["env"][0]["value"].as_str().unwrap()).unwrap();
+        let budget = &order["task"]["commit"]["permit"]["budget"];
+        let peers = budget["peers"].as_array().unwrap();
+        assert_eq!((peers.len(), &budget["needed"]), (checked, &json!(needed)), "{case}");
+        assert!(peers.iter().any(|peer| peer["node"] == format!("node-{members}")), "{case}: the last to be updated");
+    }
 }

@@ -138,9 +138,9 @@ fn holds(api: &Api, set: &StaticPodSet, fact: &Fact) -> bool {
             };
             present.iter().all(is_selected) && !absent.iter().any(is_selected)
         }
-        Fact::PeersUp { witnesses, needed } => {
+        Fact::PeersUp { peers, needed } => {
             let selected = |name: &str| api.nodes.get(name).filter(|node| set.spec.node_selector.matches(&node.labels));
-            let standing = witnesses.iter().filter(|w| w.stands(selected(w.node.as_str()), api.pods.get(&w.pod)));
+            let standing = peers.iter().filter(|w| w.stands(selected(w.node.as_str()), api.pods.get(&w.pod)));
             standing.count() >= *needed
         }
         Fact::GroupIdle(group) => api

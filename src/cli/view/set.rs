@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 
 use super::status::{Health, Report, Row, State, problems};
 use crate::api::{Condition, ManagementState, NodeName, NodeStatus, Phase, Revision, StaticPodSet};
+use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::budget::is_guarded;
+use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
 use crate::reconcilers::conditions::{
     AVAILABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING,
 };
-use crate::reconcilers::is_guarded;
 
 /// What the status does not say.
 #[derive(Default)]
@@ -133,29 +135,30 @@ fn step(entry: &NodeStatus) -> Option<String> {
 
 /// Why a node is not at work. The installer records nothing for these, which may be most of a large set.
 fn idleness(set: &StaticPodSet, entry: &NodeStatus) -> String {
-    let (status, rollout, installation) = (set.status(), &set.spec.rollout, &entry.installation);
-    let latest = status.publication.latest_available_revision;
+    let installation = &entry.installation;
+    let latest = set.status().publication.latest_available_revision;
     if let (Some(failed), Some(outcome)) = (installation.last_failed_revision, installation.last_failed_reason)
         && (Some(failed) == latest || installation.is_stranded() && !entry.is_outdated())
     {
         return format!("failed revision {failed} ({outcome:?})");
     }
     let is_done = latest.is_some() && installation.current_revision == latest && !entry.is_outdated();
-    let why = match set.spec.management_state {
-        ManagementState::Unmanaged => "is unmanaged",
-        ManagementState::Removed if installation.removed => "",
-        _ if entry.departure.leaving => "is leaving with its Machine",
-        _ if entry.guarding.drift.is_some() => "has drifted",
-        ManagementState::Managed if lacks_live(set, entry) => "waits for its live volumes",
-        ManagementState::Managed if is_done => "",
-        _ if rollout.skip_nodes.contains(&entry.node_name) => "is in spec.rollout.skipNodes",
-        ManagementState::Removed => "waits its turn",
-        _ if latest.is_none() => "waits for a first revision",
-        _ if status.is_halted() => "waits for a revision that has not failed",
-        _ if rollout.paused => "waits for the rollout to be resumed",
-        _ if entry.desire.desired_revision == latest => "waits its turn",
-        _ if rollout.max_updated.is_some() => "waits for spec.rollout.maxUpdated to be raised",
-        ManagementState::Managed => "waits for values that the revision needs of it",
+    let (is_removed, is_assigned) =
+        (set.spec.management_state == ManagementState::Removed, entry.desire.desired_revision == latest);
+    let may = |start| may_start(Rules::of(set), entry, start);
+    let verdict = match may(Start::Upkeep) {
+        Ok(()) if !is_removed && latest.is_some() => may(Start::Assignment { is_within_cap: is_assigned }),
+        verdict => verdict,
     };
-    why.into()
+    match verdict {
+        _ if is_removed && installation.removed => String::new(),
+        Err(blocker @ (Blocker::Unmanaged | Blocker::Leaving)) => blocker.to_string(),
+        _ if entry.guarding.drift.is_some() => "has drifted".into(),
+        _ if lacks_live(set, entry) => Blocker::LiveVolumes.to_string(),
+        _ if is_done && !is_removed => String::new(),
+        Err(blocker) => blocker.to_string(),
+        Ok(()) if is_removed || (is_assigned && latest.is_some()) => Blocker::Turn.to_string(),
+        Ok(()) if latest.is_none() => "waits for a first revision".into(),
+        Ok(()) => "waits for values that the revision needs of it".into(),
+    }
 }

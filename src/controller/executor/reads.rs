@@ -18,7 +18,8 @@ use crate::api::{MOST_NODES, Moment, NodeName, StaticPodSet, Subject, SubjectKin
 use crate::cache::watch::parse_subject;
 use crate::cache::{NodeView, Owner, PodView, read_input, read_source};
 use crate::controller::client::{DEADLINE, RequestError, within};
-use crate::reconcilers::{Fact, Memory, Renewal, is_guarded};
+use crate::kinds::static_pod_set::budget::is_guarded;
+use crate::reconcilers::{Fact, Memory, Renewal};
 use crate::revision::{Held, Input, InputRef, Recipe, inputs_of};
 
 /// Up to this many Leases are read one by one. A list holds every Node's.
@@ -92,7 +93,7 @@ impl Executor<'_> {
                 let pod = within(DEADLINE, pods.get_opt(name)).await?;
                 pod.is_none_or(|pod| !pod.labels().contains_key(labels::SET) || PodView::of(&pod).is_none())
             }
-            Fact::PeersUp { witnesses, needed } => {
+            Fact::PeersUp { peers, needed } => {
                 let set = set()?;
                 // The mirror pod of an adopted manifest has no label to select it by.
                 let with = |role: Role| format!("{}={},{}={}", labels::SET, set.name(), labels::ROLE, role.as_str());
@@ -106,11 +107,7 @@ impl Executor<'_> {
                     list(&pods, &labelled, |pod| PodView::of(&pod).map(|pod| (pod.name.clone(), pod))),
                     list(&nodes, &selected, |node| Some(NodeView::from(node)).map(|node| (node.name.clone(), node))),
                 )?;
-                witnesses
-                    .iter()
-                    .filter(|witness| witness.stands(nodes.get(&witness.node), pods.get(&witness.pod)))
-                    .count()
-                    >= *needed
+                peers.iter().filter(|peer| peer.stands(nodes.get(&peer.node), pods.get(&peer.pod))).count() >= *needed
             }
             Fact::Machines(fact) => self.holds_of_machines(fact).await?,
             Fact::GroupIdle(group) => {

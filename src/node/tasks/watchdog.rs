@@ -13,6 +13,7 @@ use crate::node::health::Observation;
 use crate::node::redact::redact;
 use crate::node::state::{Good, Swap};
 use crate::node::{BootTime, ContainerState, Error, Node, Sandbox, Store, SwapPhase};
+use crate::protocol::Failure;
 use crate::text;
 
 /// One exit can be bad luck, such as a port still held. The kubelet restarts at once, so the second comes soon.
@@ -300,7 +301,7 @@ fn last_words(node: &Node, store: &Store, seen: &Observation, trial: &Trial) -> 
     let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
     if !tail.is_empty() {
         let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(LOG_BYTES))..];
-        text = format!("{text}; last log lines of {}:\n{tail}", container.name);
+        text = format!("{text}{} of {}:\n{tail}", Failure::LOG_HEADING, container.name);
     }
     Some(text)
 }

@@ -6,11 +6,10 @@
 //!
 //! The budget is the PodDisruptionBudget's own sum, so the drain that follows is admitted unless a peer fails first.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use serde_json::json;
 
-use super::installer;
+use super::budget::{Peers, Shortfall};
+use super::member::Member;
 use crate::api::{
     ControlPlaneSet, Departure, ManagementState, NodeName, NodeStatus, StaticPodSetStatus, Strategy, Subject, labels,
 };
@@ -18,7 +17,7 @@ use crate::cache::{MachineAccess, MachineView, Snapshot, Visibility};
 use crate::reconcilers::conditions::{DELETION_GATE_DEGRADED, DELETION_GATE_PROGRESSING};
 use crate::reconcilers::machines::effect::without_hooks;
 use crate::reconcilers::machines::{MachineEffect, blindness, indexes};
-use crate::reconcilers::{Effect, Fact, Memory, Reconciler, Witness};
+use crate::reconcilers::{Effect, Fact, Memory, Reconciler};
 use crate::text;
 
 const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
@@ -67,7 +66,7 @@ impl Reconciler for DeletionGate {
         if !is_current {
             return;
         }
-        match Gate::new(seen, &deleted, plan).release(plan).as_slice() {
+        match Departures::new(seen, &deleted, plan).release(plan).as_slice() {
             [] => plan.withdraw(DELETION_GATE_PROGRESSING),
             held => plan.condition(DELETION_GATE_PROGRESSING, true, "HoldingMachines", &text::list(held, "\n", 5)),
         }
@@ -103,32 +102,36 @@ fn unhook(seen: &Snapshot, machine: &MachineView, plan: &mut Plan) {
     plan.effect(Effect::Machine(MachineEffect::edit(machine, without_hooks(machine, &[seen.set.name()]))));
 }
 
-struct Gate<'a> {
+/// The Machines that are being deleted, and the members that must do without them.
+struct Departures<'a> {
     seen: &'a Snapshot,
     deleted: &'a [(&'a MachineView, &'a NodeName)],
-    /// Every member, with what vouches for it in the budget.
-    members: BTreeMap<&'a NodeName, Result<Witness, &'static str>>,
-    leaving: BTreeSet<&'a NodeName>,
+    members: Vec<Member<'a>>,
 }
 
-impl<'a> Gate<'a> {
+impl<'a> Departures<'a> {
     fn new(seen: &'a Snapshot, deleted: &'a [(&'a MachineView, &'a NodeName)], plan: &mut Plan) -> Self {
-        let marked = seen.set.status().members().filter(|entry| entry.departure.leaving);
-        let leaving = marked.map(|entry| &entry.node_name).collect();
-        let mut gate = Self { seen, deleted, members: installer::availability(seen), leaving };
+        let mut departures = Self { seen, deleted, members: Member::all(seen) };
         // Deleted before the hook was on, or released by hand: nothing holds its drain back.
         for (_, node) in deleted.iter().filter(|(machine, _)| !machine.is_gated_by(seen.set.name())) {
-            gate.mark(node, plan);
+            departures.mark(node, plan);
         }
-        gate
+        departures
+    }
+
+    fn member(&self, node: &NodeName) -> Option<&Member<'a>> {
+        self.members.iter().find(|member| member.name() == node)
+    }
+
+    fn is_leaving(&self, node: &NodeName) -> bool {
+        self.member(node).is_some_and(|member| member.is_leaving)
     }
 
     /// Returns whether that is news.
-    fn mark(&mut self, node: &'a NodeName, plan: &mut Plan) -> bool {
-        let Some(standing) = self.members.get_mut(node) else { return false };
-        *standing = Err(installer::LEAVING);
+    fn mark(&mut self, node: &NodeName, plan: &mut Plan) -> bool {
+        let Some(member) = self.members.iter_mut().find(|member| member.name() == node) else { return false };
         plan.nodes.insert(node.clone(), Departure { leaving: true });
-        self.leaving.insert(node)
+        !std::mem::replace(&mut member.is_leaving, true)
     }
 
     /// Returns a line for each Machine that stays held.
@@ -158,7 +161,7 @@ impl<'a> Gate<'a> {
         if self.seen.visibility != Visibility::Visible {
             return Err("waits because the operator cannot see the set's pods".into());
         }
-        if !self.members.contains_key(node) {
+        if self.member(node).is_none() {
             return Err("waits for the node to become a member".into());
         }
         // If two sets each released a different Machine first, both would wait for the other's to go.
@@ -167,9 +170,10 @@ impl<'a> Gate<'a> {
         }
         self.replacements(machine, node)?;
 
-        let others: Vec<&&NodeName> = self.leaving.iter().filter(|other| **other != node).collect();
+        let leaving = self.members.iter().filter(|member| member.is_leaving).map(Member::name);
+        let others: Vec<&NodeName> = leaving.filter(|other| *other != node).collect();
         let is_turn = others.len() < set.spec.rollout.allowance(self.members.len());
-        if !is_turn && !self.leaving.contains(node) && !self.is_dead(node) {
+        if !is_turn && !self.is_leaving(node) && !self.is_dead(node) {
             return Err(format!("waits for {} to go; delete that Node if it lingers", text::list(others, ", ", 3)));
         }
         self.budget(node)
@@ -183,20 +187,17 @@ impl<'a> Gate<'a> {
         };
         let count = self.members.len().saturating_sub(self.deleted.iter().filter(is_superseded).count());
         let needed = self.seen.set.spec.rollout.floor(count);
-        let peers = || self.members.iter().filter(|(other, _)| **other != node);
-        let witnesses: Vec<Witness> = peers().filter_map(|(_, standing)| standing.clone().ok()).collect();
-        if witnesses.len() >= needed {
-            return Ok(Fact::PeersUp { witnesses, needed });
+        match Peers::without(node, &self.members, needed) {
+            Ok(peers) => Ok(peers.fact()),
+            Err(Shortfall::Members { .. }) => {
+                Err(format!("waits because minAvailable is {needed}; add a node, or lower it"))
+            }
+            Err(shortfall) => Err(format!("waits because {shortfall}")),
         }
-        if self.members.len() <= needed {
-            return Err(format!("waits because minAvailable is {needed}; add a node, or lower it"));
-        }
-        let blockers = peers().filter_map(|(other, standing)| Some(format!("{other} {}", standing.as_ref().err()?)));
-        Err(format!("waits because {needed} must stay available, and {}", text::list(blockers, ", and ", 3)))
     }
 
     fn is_dead(&self, node: &NodeName) -> bool {
-        self.members.contains_key(node) && self.seen.nodes.get(node).is_some_and(|node| !node.ready)
+        self.member(node).is_some() && self.seen.nodes.get(node).is_some_and(|node| !node.ready)
     }
 
     /// Fails until every replacement that exists, or is sure to come, runs the current pod.
@@ -217,9 +218,9 @@ impl<'a> Gate<'a> {
             other.uid != machine.uid
                 && self.shares_index(machine, other)
                 && other.is_gated_by(self.seen.set.name())
-                && !self.leaving.contains(node)
+                && !self.is_leaving(node)
         });
-        let is_awaited = self.successors(machine).next().is_none() && !is_crowded && !self.leaving.contains(node);
+        let is_awaited = self.successors(machine).next().is_none() && !is_crowded && !self.is_leaving(node);
         match maker {
             Some(maker) if is_awaited && !self.holds_surge(maker, node) => {
                 Err(format!("waits for ControlPlaneSet {} to create its replacement", maker.name()))
@@ -232,8 +233,7 @@ impl<'a> Gate<'a> {
     fn may_replace(&self, machine: &MachineView, new: &MachineView) -> bool {
         // Until node-status has given its Node an entry, the budget knows nothing of it.
         let is_arriving = new.node.as_ref().is_none_or(|node| {
-            self.seen.nodes.contains_key(node)
-                && (!self.members.contains_key(node) || Some(new.created) >= machine.deleted)
+            self.seen.nodes.contains_key(node) && (self.member(node).is_none() || Some(new.created) >= machine.deleted)
         });
         let is_viable = !new.is_deleting() && new.failure.is_none();
         machine.labels.contains_key(ROLE) && is_kin(machine, new) && is_viable && is_arriving
@@ -242,9 +242,8 @@ impl<'a> Gate<'a> {
     /// Whether this node is down, and so holds a Machine that has been replaced. Until that one goes, the maker has no
     /// room for another replacement, so each would wait for the other.
     fn holds_surge(&self, maker: &ControlPlaneSet, node: &NodeName) -> bool {
-        let is_up = |node: &NodeName| self.members.get(node).is_some_and(Result::is_ok);
-        let is_updating =
-            self.seen.set.status().members().any(|entry| entry.node_name == *node && entry.installation.is_claimed());
+        let is_up = |node: &NodeName| self.member(node).is_some_and(Member::is_available);
+        let is_updating = self.member(node).is_some_and(Member::is_claimed);
         let is_down = self.is_dead(node) || !(is_up(node) || is_updating);
         let is_held = |&(old, peer): &(&MachineView, &NodeName)| {
             old.is_selected_by(maker)
@@ -287,13 +286,12 @@ impl<'a> Gate<'a> {
             return Err("has failed (delete it)".into());
         }
         let node = machine.node.as_ref().ok_or("has no Node yet")?;
-        let entry = self.seen.set.status().members().find(|entry| entry.node_name == *node);
-        let (Some(entry), Some(standing)) = (entry, self.members.get(node)) else {
+        let Some(member) = self.member(node) else {
             return Err(format!("is no member (if that lasts, compare {node}'s labels with spec.nodeSelector)"));
         };
-        standing.as_ref().map_err(|why| (*why).to_owned())?;
-        let installed = &entry.installation;
-        if installed.is_stranded() || installed.current_hash != entry.desire.desired_hash {
+        member.availability().map_err(|why| why.to_string())?;
+        let installed = &member.installation;
+        if installed.is_stranded() || installed.current_hash != member.entry.desire.desired_hash {
             return Err(BEHIND.into());
         }
         Ok(())

@@ -7,15 +7,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::budget::is_guarded;
 use crate::api::labels::{self, Role};
-use crate::api::{
-    ContentHash, GuardRecord, Guarding, ManagementState, NodeName, NodeStatus, StaticPodSet, StaticPodSetStatus,
-};
-use crate::cache::{BudgetView, NodeView, PodView, Snapshot, Visibility};
+use crate::api::{ContentHash, GuardRecord, Guarding, ManagementState, NodeName, NodeStatus, StaticPodSetStatus};
+use crate::cache::{NodeView, PodView, Snapshot, Visibility};
 use crate::protocol::{Order, Task};
 use crate::reconcilers::conditions::{DRIFT_DEGRADED, GUARD_CONTROLLER_DEGRADED};
 use crate::reconcilers::disruption::keep_budget;
-use crate::reconcilers::objects::{budget_name, fresh_id, pod_name, site, task_pod};
+use crate::reconcilers::objects::{budget_name, fit, fresh_id, pod_name, site, task_pod};
 use crate::reconcilers::{Fact, Kind, Memory, Plan, Reconciler};
 
 /// A kubelet that rejects every guard must not be sent a new one at once, for ever.
@@ -25,19 +24,6 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 const FIRST_PROBE: Duration = Duration::from_secs(5);
 
 pub(crate) struct GuardReconciler;
-
-/// A lone node has no peer to protect, and a guard would only block its drain. With a `minAvailable` above one,
-/// being alone means that the others have been lost.
-pub fn is_guarded(set: &StaticPodSet) -> bool {
-    set.spec.guard.enabled
-        && set.spec.management_state != ManagementState::Removed
-        && (set.status().members().count() > 1 || set.spec.rollout.min_available > Some(1))
-}
-
-/// The set's PodDisruptionBudget, unless another object has its name.
-pub(crate) fn own_budget(seen: &Snapshot) -> Option<&BudgetView> {
-    seen.budget.as_deref().filter(|budget| budget.owner.as_ref().is_some_and(|owner| owner.is(&*seen.set)))
-}
 
 impl Reconciler for GuardReconciler {
     const MANAGER: &'static str = "staticpod-guard";
@@ -60,6 +46,8 @@ impl Reconciler for GuardReconciler {
         if seen.visibility == Visibility::Visible && seen.set.spec.management_state != ManagementState::Unmanaged {
             problems.extend(budget(seen, plan));
             guards(seen, plan, &mut problems);
+        } else {
+            plan.nodes.values_mut().for_each(|fields| fields.guard_failure = None);
         }
         plan.problems(Self::DEGRADED, &problems);
         drift::condition(seen, plan);
@@ -91,8 +79,8 @@ fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<
         let mut drift = drift::recorded(entry).cloned();
         let audit = if is_guarded { None } else { drift::audit(seen, entry, &mut drift, plan) };
         kept.extend(audit.clone());
-        let prefix = format!("{}: its guard is not running: ", entry.node_name);
-        let mut failure = plan.standing_problem(GUARD_CONTROLLER_DEGRADED, &prefix).filter(|_| home.is_some());
+        // A guard that fails is replaced. Were that forgotten meanwhile, Degraded's inertia would start anew each time.
+        let mut failure = entry.guarding.guard_failure.clone().filter(|_| home.is_some());
         match (&mut record, recorded(entry)) {
             // It will never count again, however long it takes to go.
             (Some(_), Some(pod)) if pod.terminating => record = None,
@@ -122,7 +110,7 @@ fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<
                     .filter(|_| !has_reported)
                     .map(|ending| &ending.message));
                 failure = trouble
-                    .map(|trouble| format!("{prefix}{trouble}"))
+                    .map(|trouble| fit(&seen.set, trouble))
                     .or(failure.filter(|_| !pod.ready && !has_reported && !plan.is_due(pod.created + SHORTEST_LIFE)));
             }
             // Recorded and never seen: it is created below, under the same name.
@@ -133,7 +121,8 @@ fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<
             }
             (None, _) => {}
         }
-        problems.extend(failure.map(|line| ("GuardNotRunning", line)));
+        let line = |failure| format!("{}: its guard is not running: {failure}", entry.node_name);
+        problems.extend(failure.as_ref().map(|failure| ("GuardNotRunning", line(failure))));
         if let Some(node) = home.filter(|node| !occupied.contains(&node.name)) {
             // Never the old name: the budget remembers an evicted pod for two minutes.
             let name = || pod_name(&seen.set, Role::Guard, &node.name, &fresh_id(&seen.set, &node.name));
@@ -143,7 +132,7 @@ fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<
                 resident_pod(seen, &record.name, node, Task::Guard(drift::order(seen, entry, drift.as_ref()))),
             );
         }
-        plan.nodes.insert(entry.node_name.clone(), Guarding { guard: record, audit, drift });
+        plan.nodes.insert(entry.node_name.clone(), Guarding { guard: record, guard_failure: failure, audit, drift });
     }
     for pod in seen
         .pods_with(Role::Guard)

@@ -1,27 +1,22 @@
 //! installer: move each node to what it should run, within the budget.
 //!
-//! ```text
-//! Staging -> Staged -> Claimed -> Committing -> (recorded)
-//!   ^  \-> Pulling -\      |           |
-//!   \--- Waiting <---+-----+-----------/
-//! ```
-//!
-//! From Committing on, the claim ends only when a report shows that the node has no swap in flight and no token
-//! that a commit could still quote. Staging voids earlier tokens, so staging again is how anything is cancelled.
+//! A plan hears what the nodes have reported, steers each towards its goal, and gives out the turns. Each of these
+//! raises events for the state machine in [`machine`]. The pods and the conditions then follow from the states.
 
-mod budget;
+mod activity;
 mod conditions;
-mod group;
+mod goals;
 mod history;
 mod live;
-mod member;
+mod machine;
 mod pods;
 mod reports;
-mod schedule;
-mod silence;
+mod turns;
 
-use self::member::Member;
-pub(crate) use self::member::{LEAVING, availability};
+use self::machine::{Event, apply};
+use super::member::Member;
+use super::start::Rules;
+use super::state::State;
 use crate::api::{Installation, ManagementState, NodeStatus, Progress, StaticPodSetStatus};
 use crate::cache::{Snapshot, Visibility};
 use crate::reconcilers::conditions::{
@@ -64,41 +59,52 @@ impl Reconciler for Installer {
             plan.set.observed_revision = status.publication.latest_available_revision;
             plan.set.reported_generation = seen.set.metadata.generation;
         }
-        if seen.visibility != Visibility::Visible {
-            if is_current {
-                conditions::blind(plan);
-            }
-            return;
-        }
-
         let mut members = Member::all(seen);
-        reports::absorb(seen, &mut members, plan);
-        if seen.set.spec.management_state != ManagementState::Unmanaged && is_current {
-            live::sync(seen, &mut members, plan);
-            schedule::retarget(seen, &mut members, plan);
-            budget::advance(seen, memory, &mut members, plan);
-            schedule::begin(seen, &mut members, plan);
+        let is_visible = seen.visibility == Visibility::Visible;
+        let may_touch = is_visible && seen.set.spec.management_state != ManagementState::Unmanaged;
+        let failures = if is_visible { reports::absorb(seen, &mut members, plan) } else { Vec::new() };
+        if may_touch && is_current {
+            for member in members.iter_mut().filter(|member| member.node.is_some()) {
+                live::sync(member, plan);
+                goals::steer(member, plan);
+            }
+            turns::swap(seen, memory, &mut members, plan);
+            turns::stage(seen, &mut members, plan);
+        } else {
+            // A claim that cannot lead to a swap would hold up the rest of the group for as long as that lasts.
+            for member in members.iter_mut().filter(|member| matches!(member.state(), State::Claimed { .. })) {
+                apply(member, Event::Release);
+            }
         }
-        if seen.set.spec.management_state != ManagementState::Unmanaged {
+        if may_touch {
             pods::run(seen, memory, &mut members, plan);
         }
-        note_progress(seen, &members, plan);
-        history::note(seen, &members, plan);
-        conditions::note_activities(seen, &mut members, is_current, plan);
-        if is_current {
-            conditions::report(seen, &members, plan);
+        if is_visible {
+            note_progress(seen, &members, plan);
+            history::note(seen, &members, &failures, plan);
+            activity::record(&mut members, is_current, plan);
         }
-        plan.nodes.extend(members.into_iter().map(|member| (member.name().clone(), member.now)));
+        match (is_current, is_visible) {
+            (true, true) => conditions::report(seen, &members, plan),
+            (true, false) => conditions::blind(plan),
+            (false, _) => {}
+        }
+        plan.nodes.extend(members.into_iter().map(|member| (member.name().clone(), member.installation)));
     }
+}
+
+fn rules<'a>(seen: &'a Snapshot, plan: &Plan) -> Rules<'a> {
+    Rules { set: &seen.set, halted: plan.set.halted_revision }
 }
 
 fn note_progress(seen: &Snapshot, members: &[Member], plan: &mut Plan) {
     let latest = seen.set.status().publication.latest_available_revision;
     plan.set.halted_revision.take_if(|halted| Some(*halted) != latest);
 
-    let counted = members.iter().filter(|member| !member.is_skipped);
-    let mut revisions = counted
-        .map(|member| member.now.current_revision.filter(|_| !member.now.is_claimed() && !member.now.is_stranded()));
+    let counted = members.iter().filter(|member| !seen.set.spec.rollout.skip_nodes.contains(member.name()));
+    let mut revisions = counted.map(|member| {
+        member.installation.current_revision.filter(|_| !member.is_claimed() && !member.installation.is_stranded())
+    });
     if let Some(Some(common)) = revisions.next()
         && revisions.all(|revision| revision == Some(common))
         && Some(common) > plan.set.stable_revision

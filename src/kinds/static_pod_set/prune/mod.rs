@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use super::ending;
 use crate::api::labels::Role;
-use crate::api::{Condition, ManagementState, NodeStatus, Retention, Revision, StaticPodSetStatus};
+use crate::api::{ManagementState, NodeStatus, Retention, Revision, StaticPodSetStatus};
 use crate::cache::{PodView, Snapshot, Visibility};
-use crate::protocol::{Outcome, Prune, Report, Task};
+use crate::protocol::{Prune, Task};
 use crate::reconcilers::conditions::PRUNE_CONTROLLER_DEGRADED;
-use crate::reconcilers::objects::{attempt_pod, id, pod_name, sync_pod, task_pod};
+use crate::reconcilers::objects::{attempt_pod, fit, id, pod_name, sync_pod, task_pod};
 use crate::reconcilers::{Kind, Memory, Plan, Reconciler};
 use crate::revision::{live_secret, revision_secret};
 use crate::text;
@@ -38,6 +39,7 @@ impl Reconciler for Pruner {
 
     fn plan(seen: &Snapshot, _: &Memory, plan: &mut Plan<Self>) {
         if seen.visibility != Visibility::Visible || seen.set.spec.management_state == ManagementState::Unmanaged {
+            plan.nodes.values_mut().for_each(|fields| fields.prune_failure = None);
             return plan.problems(Self::DEGRADED, &[]);
         }
         let status = seen.set.status();
@@ -53,7 +55,11 @@ impl Reconciler for Pruner {
         let keep = keep(seen);
         let (mut pruned, mut problems) = (Vec::new(), Vec::new());
         for entry in status.members() {
-            in_use.extend(prune_disk(seen, entry, &keep, plan, &mut pruned, &mut problems));
+            let mut retention = Retention { retained_revisions: retained(entry), prune_failure: None };
+            in_use.extend(prune_disk(seen, entry, &keep, &mut retention, &mut pruned, plan));
+            let line = |failure| format!("{}: cannot delete the files of {failure}", entry.node_name);
+            problems.extend(retention.prune_failure.as_ref().map(|failure| ("PruneFailed", line(failure))));
+            plan.nodes.insert(entry.node_name.clone(), retention);
         }
         if !pruned.is_empty() {
             plan.event("RevisionsPruned", &text::list(pruned, "; ", 10));
@@ -104,7 +110,7 @@ fn can_wait(seen: &Snapshot, in_use: &BTreeSet<String>, plan: &mut Plan<Pruner>)
     // The server's clock stamped the pod. If that is ahead, the wait would be as much too long.
     oldest <= seen.now
         && status.members().all(is_recorded)
-        && !status.condition(PRUNE_CONTROLLER_DEGRADED).is_some_and(Condition::is_true)
+        && status.members().all(|entry| entry.retention.prune_failure.is_none())
         && !plan.is_due(oldest + patience)
 }
 
@@ -129,33 +135,30 @@ fn given(entry: &NodeStatus) -> [Option<Revision>; 4] {
     ]
 }
 
+/// The revisions that may be on the node's disk.
+fn retained(entry: &NodeStatus) -> BTreeSet<Revision> {
+    let known = entry.retention.retained_revisions.iter().copied().chain(given(entry).into_iter().flatten());
+    known.filter(|_| !entry.installation.removed).collect()
+}
+
 /// Returns the name of the pod that is at work on the node.
 fn prune_disk(
     seen: &Snapshot,
     entry: &NodeStatus,
     keep: &BTreeSet<Revision>,
-    plan: &mut Plan<Pruner>,
+    retention: &mut Retention,
     pruned: &mut Vec<String>,
-    problems: &mut Vec<(&str, String)>,
+    plan: &mut Plan<Pruner>,
 ) -> Option<String> {
-    let mut retained = entry.retention.retained_revisions.clone();
-    retained.extend(given(entry).into_iter().flatten());
-    if entry.installation.removed {
-        retained.clear();
-    }
-    let old = text::list(retained.difference(keep), ", ", usize::MAX);
-    plan.nodes.insert(entry.node_name.clone(), Retention { retained_revisions: retained.clone() });
-
+    let old = text::list(retention.retained_revisions.difference(keep), ", ", usize::MAX);
     // A node that is being updated, or is about to be, has better things to do.
     let is_idle = entry.installation.attempt.is_none()
         && !entry.is_outdated()
         && seen.set.spec.management_state == ManagementState::Managed;
     let node = seen.node_of(entry).filter(|node| node.ready && !old.is_empty())?;
     let name = pod_name(&seen.set, Role::Prune, &node.name, &id(&[seen.set.uid().as_str(), node.uid.as_str(), &old]));
-    let prefix = format!("{}: cannot delete the files", node.name);
-    if seen.pods.get(&name).is_none_or(|pod| pod.ending.is_none()) {
-        problems.extend(plan.standing_problem(PRUNE_CONTROLLER_DEGRADED, &prefix).map(|line| ("PruneFailed", line)));
-    }
+    // A pod that fails is replaced. Were that forgotten meanwhile, Degraded's inertia would start anew each time.
+    retention.prune_failure.clone_from(&entry.retention.prune_failure);
     let Some(pod) = seen.pods.get(&name) else {
         if is_idle {
             plan.create(Kind::Pod, task_pod(seen, &name, node, Task::Prune(Prune { keep: keep.clone() })));
@@ -163,16 +166,12 @@ fn prune_disk(
         return None;
     };
     let Some(ending) = &pod.ending else { return (!plan.never_starts(pod)).then_some(name) };
-    let problem = match Report::decode(&ending.message).map(|report| report.outcome) {
-        Ok(Outcome::Concluded) => {
-            retained.retain(|revision| keep.contains(revision));
-            plan.nodes.insert(node.name.clone(), Retention { retained_revisions: retained });
-            pruned.push(format!("{}: deleted the files of revision {old}", node.name));
-            return None;
-        }
-        Ok(Outcome::Error(error)) => error,
-        _ => text::clip(&ending.message, 300),
-    };
-    problems.push(("PruneFailed", format!("{prefix} of revision {old}: {problem}")));
+    retention.prune_failure =
+        ending::failure(ending).map(|failure| fit(&seen.set, &format!("revision {old}: {failure}")));
+    if retention.prune_failure.is_none() {
+        retention.retained_revisions.retain(|revision| keep.contains(revision));
+        pruned.push(format!("{}: deleted the files of revision {old}", node.name));
+        return None;
+    }
     (!plan.is_due(pod.created + RETRY)).then_some(name)
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use crate::api::labels::Role;
 use crate::api::{Desire, NodeName, NodeStatus, Revision};
 use crate::cache::Snapshot;
+use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
 use crate::reconcilers::Plan;
 use crate::reconcilers::revision::RevisionReconciler;
 use crate::revision::Content;
@@ -16,22 +18,20 @@ pub(crate) fn assign(
     fresh: Option<&Content>,
     plan: &mut Plan<RevisionReconciler>,
 ) -> Option<Vec<String>> {
-    let (status, rollout) = (seen.set.status(), &seen.set.spec.rollout);
+    let (status, rules) = (seen.set.status(), Rules::of(&seen.set));
     let Some(latest) = plan.set.latest_available_revision else { return Some(Vec::new()) };
     let content = |revision: Revision| fresh.filter(|_| revision == latest).or_else(|| seen.content(revision));
-    let is_stopped = rollout.paused || status.progress.halted_revision == Some(latest);
-    let chosen = if is_stopped { BTreeSet::new() } else { choose(seen, latest) };
+    let (within_cap, newcomers) = (within_cap(seen, latest), rules.newcomers_revision());
 
-    let newcomers = seen.set.newcomers_revision();
     let (mut problems, mut is_complete) = (Vec::new(), true);
     for entry in status.members() {
         let (name, on_disk) = (&entry.node_name, entry.installation.on_disk());
         // Changing what a node in mid-swap should run would restart it once more.
         let kept = if entry.installation.is_swapping() { entry.desire.clone() } else { on_disk.clone() };
-        let revision = match newcomers {
-            _ if chosen.contains(name) => Some(latest),
-            stable if kept.desired_hash.is_none() && !rollout.skip_nodes.contains(name) => stable,
-            _ => None,
+        let revision = match may_start(rules, entry, Start::Assignment { is_within_cap: within_cap.contains(name) }) {
+            Ok(()) => Some(latest),
+            Err(Blocker::Skipped) => None,
+            Err(_) => newcomers.filter(|_| kept.desired_hash.is_none()),
         };
         let desire = match revision.zip(seen.node_of(entry)) {
             None => kept,
@@ -59,8 +59,8 @@ pub(crate) fn assign(
     is_complete.then_some(problems)
 }
 
-/// The nodes that get the latest revision.
-fn choose(seen: &Snapshot, latest: Revision) -> BTreeSet<&NodeName> {
+/// The nodes that `maxUpdated` has room for.
+fn within_cap(seen: &Snapshot, latest: Revision) -> BTreeSet<&NodeName> {
     let rollout = &seen.set.spec.rollout;
     let has_it = |entry: &NodeStatus| {
         entry.installation.on_disk().desired_revision == Some(latest)
@@ -84,10 +84,5 @@ fn choose(seen: &Snapshot, latest: Revision) -> BTreeSet<&NodeName> {
         )
     });
     let most = rollout.max_updated.unwrap_or(usize::MAX).max(entries.iter().filter(|entry| has_it(entry)).count());
-    entries
-        .into_iter()
-        .take(most)
-        .map(|entry| &entry.node_name)
-        .filter(|name| !rollout.skip_nodes.contains(name))
-        .collect()
+    entries.into_iter().take(most).map(|entry| &entry.node_name).collect()
 }

@@ -1,0 +1,72 @@
+//! Why a node may not start, in the words that status and the command line show.
+
+use super::budget::Shortfall;
+use crate::api::{NodeName, Revision};
+use crate::text;
+
+/// Each reads on from the node's name.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Blocker {
+    #[error("is unmanaged")]
+    Unmanaged,
+    #[error("is leaving with its Machine")]
+    Leaving,
+    #[error("is in spec.rollout.skipNodes")]
+    Skipped,
+    #[error("waits for a revision that has not failed")]
+    Halted,
+    #[error("waits for the rollout to be resumed")]
+    Paused,
+    #[error("waits for spec.rollout.maxUpdated to be raised")]
+    Capped,
+
+    #[error("waits for the Node to be Ready; delete it, or list it in skipNodes, if it will not be")]
+    NotReadyToStage,
+    #[error("waits for its live volumes")]
+    LiveVolumes,
+    #[error("waits its turn")]
+    Turn,
+    #[error("waits for the Secret of revision {0}")]
+    RevisionSecret(Revision),
+
+    #[error("waits for the verdict on its last swap")]
+    Verdict,
+    #[error("waits for the Node to be Ready")]
+    NotReady,
+    #[error("waits for the guards to go")]
+    GuardsRemain,
+    #[error("has recovered, and will be checked again")]
+    Recovered,
+    #[error("waits for {} to finish", text::list(.0, ", ", 3))]
+    Updating(Vec<NodeName>),
+    #[error("waits because {0}")]
+    Budget(Shortfall),
+    #[error(
+        "waits because {} did not answer and has not renewed its Lease twice since; check that it is running",
+        text::list(.0, ", ", 3)
+    )]
+    SilentPeers(Vec<NodeName>),
+    #[error("waits for its guard to be Ready")]
+    GuardNotReady,
+    #[error("waits for its PodDisruptionBudget to allow a disruption; if that lasts, check kube-controller-manager")]
+    DisruptionBudget,
+    #[error("waits for set {0} of the same group; pause that set to go first")]
+    Group(String),
+    /// With the last setback's message.
+    #[error("will try again: {0}")]
+    BackOff(String),
+}
+
+impl Blocker {
+    /// The reason and the advice in Progressing, if this brings a rollout to rest.
+    pub fn rest(&self) -> Option<(&'static str, &'static str)> {
+        match self {
+            Self::Unmanaged => Some(("Unmanaged", "no node is touched")),
+            Self::Skipped => Some(("NodesSkipped", "the rest are in spec.rollout.skipNodes")),
+            Self::Halted => Some(("Halted", "it failed, and goes to no further node")),
+            Self::Paused => Some(("Paused", "unset spec.rollout.paused to go on")),
+            Self::Capped => Some(("Capped", "raise or unset spec.rollout.maxUpdated to go on")),
+            _ => None,
+        }
+    }
+}

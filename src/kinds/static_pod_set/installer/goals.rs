@@ -1,0 +1,88 @@
+//! What each node is to do, and what that means for the attempt that it has.
+
+use std::time::Duration;
+
+use super::machine::{Event, apply};
+use super::{Member, Plan, rules};
+use crate::api::{DriftPolicy, ManagementState};
+use crate::kinds::static_pod_set::member::backoff;
+use crate::kinds::static_pod_set::start::{Start, may_start};
+use crate::kinds::static_pod_set::state::{Goal, State};
+use crate::protocol::Target;
+
+const PULL_PATIENCE: Duration = Duration::from_secs(20);
+
+pub(super) fn steer(member: &mut Member, plan: &mut Plan) {
+    if member.seen.set.spec.management_state == ManagementState::Managed {
+        let (installation, desire) = (&mut member.installation, &member.entry.desire);
+        installation.removed = false;
+        // The same content under a new number.
+        if !installation.is_swapping()
+            && !installation.is_stranded()
+            && desire.desired_hash == installation.current_hash
+        {
+            installation.current_revision = desire.desired_revision.or(installation.current_revision);
+        }
+    }
+    member.goal = goal(member, plan);
+    if let Some(event) = correction(member, plan) {
+        apply(member, event);
+    }
+}
+
+fn goal(member: &Member, plan: &mut Plan) -> Option<Goal> {
+    let (installation, desire, rules) = (&member.installation, &member.entry.desire, rules(member.seen, plan));
+    may_start(rules, member.entry, Start::Upkeep).ok()?;
+    if rules.set.spec.management_state == ManagementState::Removed {
+        return (!installation.removed).then_some(Goal::Remove);
+    }
+    let target = Target { revision: desire.desired_revision?, hash: desire.desired_hash.clone()? };
+    let is_in_place = !member.is_swapping() && installation.on_disk().desired_hash == desire.desired_hash;
+    let is_wanted = if is_in_place && installation.is_stranded() {
+        // Judging a pod again restarts nothing, and is how health after a missed deadline comes to count.
+        let due =
+            installation.last_failed_time.unwrap_or_default() + backoff(installation.last_failed_count.unwrap_or(1));
+        member.state().work().is_some() || (member.ready_mirror().is_some() && plan.is_due(due))
+    } else {
+        (!is_in_place || is_to_be_repaired(member))
+            && may_start(rules, member.entry, Start::Update { member, target: &target }).is_ok()
+    };
+    is_wanted.then_some(Goal::Install(target))
+}
+
+fn is_to_be_repaired(member: &Member) -> bool {
+    let spec = &member.seen.set.spec;
+    member.entry.guarding.drift.as_ref().is_some_and(|drift| {
+        let is_merged = drift.manifest.as_ref().is_some_and(|file| spec.merged_manifests.contains(file));
+        drift.repairable
+            && Some(drift.time) > member.installation.settled_time
+            && (spec.drift == DriftPolicy::Repair || is_merged)
+    })
+}
+
+/// What an attempt needs that is no longer for the node's goal, or has waited long enough.
+fn correction(member: &Member, plan: &mut Plan) -> Option<Event> {
+    let (state, goal) = (member.state(), member.goal.as_ref());
+    let work = state.work()?;
+    let redirection = || goal.cloned().map_or(Event::Cancel, Event::Begin);
+    let is_on_course = match (state, goal) {
+        _ if !member.is_swapping() => goal == Some(&work.goal),
+        (_, Some(goal)) => goal.has_effect_of(&work.goal),
+        // A swap that is under way when the rollout stops is left to finish. A removal is not.
+        (State::Committing { .. }, None) => work.goal != Goal::Remove,
+        // It has been cancelled already.
+        (_, None) => work.goal == Goal::Remove,
+    };
+    match state {
+        _ if !is_on_course && member.is_swapping() => Some(redirection()),
+        // The next attempt waits for its turn to stage.
+        _ if !is_on_course => Some(Event::Cancel),
+        // A pull that never ends must not keep an inherited claim for ever: staging again learns its verdict.
+        State::Pulling { inherited: true, .. } => {
+            let pull = member.pod().filter(|pod| pod.lacks_image)?;
+            plan.is_due(pull.created + PULL_PATIENCE).then(redirection)
+        }
+        State::Waiting { .. } => plan.is_due(member.retry_at()).then_some(Event::Restage),
+        _ => None,
+    }
+}

@@ -1,0 +1,155 @@
+//! Giving nodes their turns: to swap, and to stage ahead of that.
+
+use std::time::Duration;
+
+use super::machine::{Event, apply};
+use super::{Member, Plan, rules};
+use crate::api::Finding;
+use crate::cache::{PodView, Snapshot};
+use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::budget::Peers;
+use crate::kinds::static_pod_set::silence::Silences;
+use crate::kinds::static_pod_set::start::{Start, may_start, needs_claim};
+use crate::kinds::static_pod_set::state::{Goal, State};
+use crate::reconcilers::objects::fit;
+use crate::reconcilers::{Effect, Fact, Memory};
+
+/// How old a finding may get while the API suggests that it is no longer true.
+const FINDING_LIFE: Duration = Duration::from_secs(10);
+
+/// Each node is judged with the claims of those before it.
+pub(super) fn swap(seen: &Snapshot, memory: &Memory, members: &mut [Member], plan: &mut Plan) {
+    let is_serving = |member: &Member| member.state().finding() == Some(Finding::Serving);
+    let is_staged = |member: &Member| matches!(member.state(), State::Staged { .. } | State::Claimed { .. });
+    let mut order: Vec<usize> =
+        (0..members.len()).filter(|&index| members[index].node.is_some() && is_staged(&members[index])).collect();
+    // Claims are settled before new ones are made, and broken pods go before healthy ones.
+    order.sort_by_key(|&index| (!members[index].is_claimed(), is_serving(&members[index])));
+
+    let mut stops_healthy_pod = false;
+    for index in order {
+        let verdict = judge(&members[index], members, memory, plan);
+        let member = &mut members[index];
+        let event = match verdict {
+            Ok(()) => proceed(member, memory, plan),
+            Err(blocker) => {
+                member.blocker = Some(blocker);
+                hold(member, plan)
+            }
+        };
+        let Some(event) = event else { continue };
+        if matches!(event, Event::Commit) {
+            stops_healthy_pod |= is_serving(member);
+            announce(member, plan);
+        }
+        apply(member, event);
+    }
+    let needed = seen.set.spec.rollout.floor(members.len());
+    if stops_healthy_pod && needed > 0 {
+        let available = members.iter().filter(|member| member.is_available()).collect();
+        plan.confirm(Peers { available, needed }.fact());
+    }
+}
+
+/// Asks whether the node may swap, and sees to the blockers that no watch would lift.
+fn judge(member: &Member, members: &[Member], memory: &Memory, plan: &mut Plan) -> Result<(), Blocker> {
+    let silences = &Silences::new(member.seen, memory, members);
+    let verdict = may_start(rules(member.seen, plan), member.entry, Start::Swap { member, members, silences });
+    match verdict {
+        Err(Blocker::SilentPeers(_)) => {
+            let peers = members.iter().filter(|peer| peer.name() != member.name() && peer.is_available());
+            let (leases, due) = silences.leases(peers.map(Member::name));
+            if plan.is_due(due) {
+                plan.effect(Effect::ReadLeases(leases));
+            }
+        }
+        Err(Blocker::BackOff(_)) => _ = plan.is_due(member.retry_at()),
+        _ => {}
+    }
+    verdict
+}
+
+/// Takes a node that may swap one step towards its commit.
+fn proceed(member: &mut Member, memory: &Memory, plan: &mut Plan) -> Option<Event> {
+    if !needs_claim(member) || member.is_swapping() {
+        return Some(Event::Commit);
+    }
+    let State::Claimed { work, .. } = member.state() else {
+        evict(member.guard, plan);
+        return Some(Event::Claim);
+    };
+    let answer = |guard: &str| memory.evictions.get(guard);
+    if let Some(guard) = member.guard {
+        let Some(answer) = answer(&guard.name).filter(|answer| answer.at >= work.since) else {
+            evict(member.guard, plan);
+            return None;
+        };
+        if let Some(refusal) = &answer.refusal {
+            let message = format!("its guard could not be evicted: {refusal}");
+            let event = Event::EvictionRefused(fit(&member.seen.set, &message));
+            member.blocker = Some(Blocker::BackOff(message));
+            return Some(event);
+        }
+    } else if let Some(record) = &member.entry.guarding.guard
+        && answer(&record.name).is_none_or(|answer| answer.refusal.is_some())
+    {
+        // Another leader may have made the claim, and seen a guard that this cache has yet to show.
+        plan.confirm(Fact::PodGone(record.name.clone()));
+    }
+    if let Some(group) = &member.seen.set.spec.rollout.group {
+        // Both sets claim before they look, so they cannot both find the other idle.
+        plan.confirm(Fact::GroupIdle(group.clone()));
+    }
+    Some(Event::Commit)
+}
+
+fn evict(guard: Option<&PodView>, plan: &mut Plan) {
+    if let Some(guard) = guard {
+        plan.effect(Effect::Evict { pod: guard.name.clone(), uid: guard.uid.clone() });
+    }
+}
+
+/// What becomes of a node that may not swap.
+fn hold(member: &Member, plan: &mut Plan) -> Option<Event> {
+    let State::Staged { work, ticket, inherited } = member.state() else { return Some(Event::Release) };
+    // Only the node can say whether an inherited swap has ended, or whether its pod has broken or recovered.
+    let is_doubtful = match ticket.finding {
+        _ if *inherited => true,
+        Finding::Serving => !member.looks_up(),
+        Finding::Broken => member.ready_guard().is_some(),
+        Finding::Empty | Finding::Unproven => false,
+    };
+    (is_doubtful && member.is_node_ready() && plan.is_due(work.since + FINDING_LIFE)).then_some(Event::Restage)
+}
+
+fn announce(member: &Member, plan: &mut Plan) {
+    let name = member.name();
+    let Some(target) = member.goal.as_ref().and_then(Goal::target) else {
+        return plan.event("NodeRemoving", &format!("{name}: removing the static pod"));
+    };
+    let verb = if member.state().finding() == Some(Finding::Unproven) { "checking" } else { "swapping in" };
+    plan.event("NodeUpdating", &format!("{name}: {verb} revision {}", target.revision));
+}
+
+/// Stages as many nodes ahead as may swap at once, so that they are ready when their turn comes.
+pub(super) fn stage(seen: &Snapshot, members: &mut [Member], plan: &mut Plan) {
+    let allowance = seen.set.spec.rollout.allowance(members.len());
+    // A node that cannot go on must not keep another from staging.
+    let is_busy =
+        |member: &&Member| member.is_node_ready() && member.state().work().is_some_and(|work| work.setback.is_none());
+    let mut room = allowance.saturating_mul(2).saturating_sub(members.iter().filter(is_busy).count());
+
+    for member in members.iter_mut().filter(|member| member.state().work().is_none()) {
+        let Some(goal) = member.goal.clone() else { continue };
+        match may_start(rules(seen, plan), member.entry, Start::Staging { member, has_room: room > 0 }) {
+            Ok(()) => {
+                room = room.saturating_sub(1);
+                if let Goal::Install(target) = &goal {
+                    plan.event("NodeStaging", &format!("{}: staging revision {}", member.name(), target.revision));
+                }
+                apply(member, Event::Begin(goal));
+            }
+            Err(blocker) => member.blocker = Some(blocker),
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! One member of a set: its entry, its Node and its pods, seen together.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::blocker::Blocker;
+use super::budget::is_guarded;
+use super::state::{Goal, State};
+use crate::api::labels::Role;
+use crate::api::{Installation, Moment, NodeName, NodeStatus};
+use crate::cache::{NodeView, PodView, Snapshot};
+use crate::reconcilers::objects::attempt_pod;
+
+/// Nothing tells us when an administrator has put a node right, so retries never get rarer than this.
+const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
+
+pub(super) fn backoff(failures: u32) -> Duration {
+    Duration::from_secs(1 << failures.saturating_sub(1).min(16)).min(LONGEST_BACKOFF)
+}
+
+/// Why a member does not count in the budget, with what can be done.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub(crate) enum Unavailable {
+    #[error("has been deleted")]
+    Deleted,
+    #[error("is leaving with its Machine (if that has gone, delete the Node)")]
+    Leaving,
+    #[error("is not Ready (bring it back, or delete the Node)")]
+    NotReady,
+    #[error("is being updated")]
+    Updating,
+    #[error("is cordoned (uncordon it when its drain is done)")]
+    Cordoned,
+    #[error("does not run the pod yet")]
+    NoPod,
+    #[error("has no ready guard (if that lasts, look at its static pod)")]
+    NoGuard,
+    #[error("has no ready mirror pod (if that lasts, look at its static pod)")]
+    NoMirror,
+}
+
+pub(crate) struct Member<'a> {
+    pub seen: &'a Snapshot,
+    /// As the status has it.
+    pub entry: &'a NodeStatus,
+    /// `None` once the Node is deleted, until node-status retires the entry.
+    pub node: Option<&'a NodeView>,
+    pub guard: Option<&'a PodView>,
+    pub mirror: Option<&'a PodView>,
+    pub is_guarded: bool,
+    /// As this plan leaves it, like the fields below.
+    pub is_leaving: bool,
+    /// Its `attempt` and `target_revision` follow the state.
+    pub installation: Installation,
+    state: State,
+    /// What the installer is to do on the node, if anything.
+    pub goal: Option<Goal>,
+    /// Why it does not get on with that.
+    pub blocker: Option<Blocker>,
+}
+
+impl<'a> Member<'a> {
+    /// In order of name.
+    pub fn all(seen: &'a Snapshot) -> Vec<Self> {
+        // By node, not by name: the kubelet has its own rules for a mirror pod's name.
+        let mirrors: BTreeMap<&NodeName, &PodView> =
+            seen.pods_with(Role::Operand).map(|pod| (&pod.node, pod)).collect();
+        let is_guarded = is_guarded(&seen.set);
+        let member = |entry: &'a NodeStatus| {
+            let record = entry.guarding.guard.as_ref().filter(|record| record.ready.is_some());
+            Self {
+                seen,
+                entry,
+                node: seen.node_of(entry),
+                guard: record.and_then(|record| seen.pods.get(&record.name)).map(AsRef::as_ref),
+                mirror: mirrors.get(&entry.node_name).copied(),
+                is_guarded,
+                is_leaving: entry.departure.leaving,
+                installation: entry.installation.clone(),
+                state: State::decode(&entry.installation),
+                goal: None,
+                blocker: None,
+            }
+        };
+        let mut members: Vec<Self> = seen.set.status().members().map(member).collect();
+        members.sort_by_key(Self::name);
+        members
+    }
+
+    pub fn name(&self) -> &'a NodeName {
+        &self.entry.node_name
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    pub fn set_state(&mut self, state: State) {
+        (self.installation.attempt, self.installation.target_revision) = state.encode();
+        self.state = state;
+    }
+
+    pub fn is_claimed(&self) -> bool {
+        self.installation.is_claimed()
+    }
+
+    pub fn is_swapping(&self) -> bool {
+        self.installation.is_swapping()
+    }
+
+    pub fn is_node_ready(&self) -> bool {
+        self.node.is_some_and(|node| node.ready)
+    }
+
+    pub fn is_cordoned(&self) -> bool {
+        self.node.is_some_and(|node| node.cordoned)
+    }
+
+    /// The mirror pod, if it is Ready and shows the content that the node should have.
+    pub fn ready_mirror(&self) -> Option<&'a PodView> {
+        self.mirror.filter(|mirror| mirror.ready && self.is_expected(mirror))
+    }
+
+    /// An adopted manifest's mirror has no hash to go by, and there has been no swap that it could be left from.
+    pub fn is_expected(&self, mirror: &PodView) -> bool {
+        self.installation.adopted || (mirror.hash.is_some() && mirror.hash == self.installation.on_disk().desired_hash)
+    }
+
+    /// A guard from before this plan's verdict speaks of the old pod.
+    pub fn ready_guard(&self) -> Option<&'a PodView> {
+        let is_current = self.entry.guarding.guard.as_ref().is_some_and(|record| record.ready == Some(true));
+        self.guard.filter(|guard| guard.ready && is_current && !self.entry.installation.is_swapping())
+    }
+
+    /// The best that the API says about the static pod. Only the node can confirm that it is broken.
+    pub fn looks_up(&self) -> bool {
+        if self.guard.is_some() { self.ready_guard().is_some() } else { self.ready_mirror().is_some() }
+    }
+
+    /// The pod whose readiness makes the member count in the budget.
+    pub fn availability(&self) -> Result<&'a PodView, Unavailable> {
+        match self.node.ok_or(Unavailable::Deleted)? {
+            _ if self.is_leaving => Err(Unavailable::Leaving),
+            node if !node.ready => Err(Unavailable::NotReady),
+            _ if self.is_claimed() => Err(Unavailable::Updating),
+            node if node.cordoned => Err(Unavailable::Cordoned),
+            _ if self.installation.on_disk().desired_hash.is_none() => Err(Unavailable::NoPod),
+            node if self.is_guarded => {
+                self.ready_guard().filter(|guard| !guard.predates_boot(node)).ok_or(Unavailable::NoGuard)
+            }
+            _ => self.ready_mirror().ok_or(Unavailable::NoMirror),
+        }
+    }
+
+    pub fn is_available(&self) -> bool {
+        self.availability().is_ok()
+    }
+
+    /// Whether a pod that starts on the node now would miss its live volumes.
+    pub fn lacks_live_volumes(&self) -> bool {
+        let live = self.seen.set.status().publication.live.as_ref();
+        !self.seen.set.spec.live_volumes.is_empty()
+            && live.is_none_or(|live| self.installation.live_serial != Some(live.serial))
+    }
+
+    /// The pod of the attempt's present phase.
+    pub fn pod(&self) -> Option<&'a PodView> {
+        let name = attempt_pod(&self.seen.set, self.name(), self.installation.attempt.as_ref()?)?;
+        self.seen.pods.get(&name).map(AsRef::as_ref)
+    }
+
+    pub fn retry_at(&self) -> Moment {
+        self.state.setback().map(|setback| setback.time + backoff(setback.count)).unwrap_or_default()
+    }
+}
