@@ -20,7 +20,7 @@ pub struct State {
     pub last_good: Option<Good>,
     /// The one before, for a pod that passed its gate and broke later.
     pub previous_good: Option<Good>,
-    /// The revision that each directory was last staged for.
+    /// The last revision that each directory is known to have served, by which it is pruned.
     pub directories: BTreeMap<ContentHash, Revision>,
     /// The manifest's name, if it was adopted under another than ours. Renaming it would restart the pod.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -79,6 +79,9 @@ pub struct Payload {
     pub pulled: bool,
     #[serde(default)]
     pub takeover: Takeover,
+    /// What the node runs, under its latest number. A revision that leaves a node's content alone never reaches it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub current: Option<Target>,
 }
 
 /// Which manifests that differ from ours may be replaced.

@@ -22,6 +22,7 @@ mod operand;
 mod operator;
 mod plots;
 mod races;
+mod retention;
 mod scenario;
 mod seeds;
 mod settling;

@@ -101,6 +101,9 @@ fn prepare(node: &Node, store: &mut Store, payload: &Payload, content: &Content)
         return Ok(obstacle);
     }
     store.directories().write(&rendered)?;
+    if let Some(current) = &payload.current {
+        store.state.directories.entry(current.hash.clone()).and_modify(|number| *number = current.revision);
+    }
     store.state.directories.insert(target.hash.clone(), target.revision);
     Ok(is_running.then_some(Outcome::Concluded))
 }

@@ -11,7 +11,7 @@ use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::manifest::Manifest;
-use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Task, pod};
+use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Target, Task, pod};
 use crate::reconcilers::objects::{attempt_pod, owned, site, task_pod};
 use crate::reconcilers::{Effect, Kind, Memory};
 use crate::revision::Content;
@@ -44,6 +44,7 @@ fn build(memory: &Memory, members: &[Member], member: &Member, node: &NodeView, 
     let (seen, spec) = (member.seen, &member.seen.set.spec);
     let task = match member.state() {
         State::Staging { work, .. } => {
+            let current = member.installation.current_revision.zip(member.installation.current_hash.clone());
             let payload = match &work.goal {
                 Goal::Install(target) => Some(Payload {
                     target: target.clone(),
@@ -51,6 +52,7 @@ fn build(memory: &Memory, members: &[Member], member: &Member, node: &NodeView, 
                     takeover: takeover(seen, target.revision),
                     may_fall_back: may_fall_back(member, &work.goal),
                     pulled: !work.images.is_empty(),
+                    current: current.map(|(revision, hash)| Target { revision, hash }),
                 }),
                 Goal::Remove => None,
             };
