@@ -1,4 +1,4 @@
-//! The CustomResourceDefinitions, as shipped in `crds/`.
+//! The definitions of the custom resources, as shipped in `crds/`.
 
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
