@@ -5,7 +5,6 @@
 //!                                                  node: stage -> commit -> watchdog -> verdict
 //! ```
 
-pub mod adopt;
 pub mod api;
 pub mod cache;
 pub mod cli;

@@ -1,6 +1,6 @@
 //! The command line.
 
-mod adopt;
+pub mod adopt;
 mod applying;
 mod bundle;
 mod cluster;
@@ -15,7 +15,6 @@ mod output;
 mod render;
 mod status;
 mod steer;
-mod survey;
 pub mod view;
 mod wanted;
 mod watch;

@@ -9,7 +9,7 @@ use crate::api::labels;
 use crate::text;
 
 /// What a manifest says, without our marks and without the fields that tools write and that say nothing.
-pub fn essence(pod: &Value) -> Value {
+fn essence(pod: &Value) -> Value {
     let mut pod = pod.clone();
     drop_nulls(&mut pod);
     let mut metadata = pod["metadata"].as_object().cloned().unwrap_or_default();
@@ -31,6 +31,13 @@ pub fn essence(pod: &Value) -> Value {
     pod
 }
 
+/// The template of the set that would run this manifest's pod.
+pub(crate) fn template_of(pod: &Value) -> Value {
+    let mut template = essence(pod);
+    template.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("name"));
+    template
+}
+
 fn drop_nulls(value: &mut Value) {
     match value {
         Value::Object(fields) => {
@@ -49,8 +56,8 @@ pub struct Difference {
     pub theirs: Value,
 }
 
-fn show(value: &Value) -> String {
-    text::clip(&value.to_string(), 120)
+pub(super) fn show(value: &Value) -> String {
+    if value.is_null() { "nothing".into() } else { text::clip(&value.to_string(), 120) }
 }
 
 impl Display for Difference {

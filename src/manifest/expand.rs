@@ -102,6 +102,28 @@ pub fn escape(text: &str) -> String {
     text.replace(OPEN, "$${{")
 }
 
+/// `text` as a template, with the node's own name and address as references.
+pub(crate) fn with_references(text: &str, facts: &Facts) -> String {
+    let templated = [Reference::Name, Reference::Ip].iter().fold(escape(text), |text, reference| {
+        replace_word(&text, &facts.answer(reference).unwrap_or_default(), &format!("${{{{ {reference} }}}}"))
+    });
+    // A `$` just before the name would turn the reference into an escape.
+    if expand_text(&templated, facts).is_ok_and(|expanded| expanded == text) { templated } else { escape(text) }
+}
+
+/// 10.0.0.1 is not in 10.0.0.12, nor node-1 in node-10.
+fn replace_word(text: &str, word: &str, with: &str) -> String {
+    let is_part = |c: char| c.is_ascii_alphanumeric();
+    let (mut result, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once(word).filter(|_| !word.is_empty()) {
+        result.push_str(before);
+        let is_whole = !result.ends_with(|c| is_part(c) || c == '.') && !after.starts_with(is_part);
+        result.push_str(if is_whole { with } else { word });
+        rest = after;
+    }
+    result + rest
+}
+
 /// Everything that `template` asks about a node.
 pub(crate) fn references(template: &Value) -> Result<BTreeSet<Reference>, Invalid> {
     let mut found = BTreeSet::new();
@@ -122,9 +144,9 @@ pub fn expand_text(text: &str, facts: &Facts) -> Result<String, String> {
     replace_in(text, &mut |reference| facts.answer(&reference))
 }
 
-type Answer<'a> = dyn FnMut(Reference) -> Result<String, String> + 'a;
+type Lookup<'a> = dyn FnMut(Reference) -> Result<String, String> + 'a;
 
-fn replace(value: &mut Value, answer: &mut Answer) -> Result<(), Invalid> {
+fn replace(value: &mut Value, answer: &mut Lookup) -> Result<(), Invalid> {
     match value {
         Value::String(text) if is_templated(text) => {
             *text = replace_in(text, answer).map_err(|problem| Invalid::new("", problem))?;
@@ -147,7 +169,7 @@ fn replace(value: &mut Value, answer: &mut Answer) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn replace_in(mut text: &str, answer: &mut Answer) -> Result<String, String> {
+fn replace_in(mut text: &str, answer: &mut Lookup) -> Result<String, String> {
     let mut result = String::new();
     while let Some((before, after)) = text.split_once(OPEN) {
         if let Some(before) = before.strip_suffix('$') {

@@ -1,13 +1,15 @@
-//! Reading, comparing, expanding and patching pods. The controller and the nodes run the same code.
+//! Reading, comparing, expanding, patching and merging pods. The controller and the nodes run the same code.
 
 mod compare;
 pub mod expand;
 mod invalid;
+pub(crate) mod merge;
 pub mod patch;
 mod pod;
 pub mod yaml;
 
-pub use compare::{Difference, differences, essence};
+pub(crate) use compare::template_of;
+pub use compare::{Difference, differences};
 pub use expand::{Facts, Reference};
 pub use invalid::Invalid;
 pub use pod::{Manifest, Probe, ProbeAction};

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::content::Variant;
+use super::content::StoredOverride;
 use super::template::{containers, items, normalize, normalize_replica};
-use super::volumes::{Files, Volume};
+use super::volumes::{Gatherer, Volume};
 use super::{Content, Document, Input, InputRef, MAX_BYTES, Recipe, deployment};
 use crate::api::{InputSpec, Override};
 use crate::manifest::{Invalid, Reference, expand, patch};
@@ -57,7 +57,7 @@ pub fn assemble<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Conten
         normalize(spec.name(), spec.template)?
     };
     let mut document = Document::new(spec, template);
-    let mut files = Files::new(spec, find);
+    let mut files = Gatherer::new(spec, find);
     document.volumes =
         extract(spec, &mut document.template, None, &mut files).map_err(|invalid| invalid.within("spec.template"))?;
     (document.live, document.vars) = (spec.live_volumes.clone(), spec.vars.clone());
@@ -110,7 +110,7 @@ pub fn assemble<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Conten
 }
 
 /// Defines the variables of `spec.inputs`.
-fn add_observed(recipe: Recipe, document: &mut Document, files: &mut Files) -> Result<(), Invalid> {
+fn add_observed(recipe: Recipe, document: &mut Document, files: &mut Gatherer) -> Result<(), Invalid> {
     for (index, input) in recipe.inputs.iter().enumerate() {
         let (name, invalid) = (&input.name, |problem: String| Invalid::new(format!("spec.inputs[{index}]"), problem));
         match (&input.copy, &input.default) {
@@ -145,7 +145,7 @@ pub fn assemble_live<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<C
 
 /// The content of those live volumes whose sources are all in order.
 pub fn assemble_sound_live(recipe: Recipe, find: &Find) -> Result<Content, Invalid> {
-    live_where(recipe, find, |volume| Files::new(recipe, find).add(volume, None, false).is_ok())
+    live_where(recipe, find, |volume| Gatherer::new(recipe, find).add(volume, None, false).is_ok())
 }
 
 fn live_where(recipe: Recipe, find: &Find, wanted: impl Fn(&Volume) -> bool) -> Result<Content, Invalid> {
@@ -153,7 +153,7 @@ fn live_where(recipe: Recipe, find: &Find, wanted: impl Fn(&Volume) -> bool) -> 
     let mut document =
         Document::new(recipe, json!({"spec": {"securityContext": {"fsGroup": pod["securityContext"]["fsGroup"]}}}));
     document.force_redeployment_reason.clear();
-    let mut files = Files::new(recipe, find);
+    let mut files = Gatherer::new(recipe, find);
     for volume in
         volumes_in(recipe.template).filter(|volume| recipe.live_volumes.contains(&volume.name) && wanted(volume))
     {
@@ -165,8 +165,8 @@ fn live_where(recipe: Recipe, find: &Find, wanted: impl Fn(&Volume) -> bool) -> 
     within_limit(files.into_content(document), "spec.liveVolumes")
 }
 
-fn variant(recipe: Recipe, index: usize, rule: &Override, files: &mut Files) -> Result<Variant, Invalid> {
-    let mut variant = Variant { rule: rule.clone(), volumes: BTreeSet::new() };
+fn variant(recipe: Recipe, index: usize, rule: &Override, files: &mut Gatherer) -> Result<StoredOverride, Invalid> {
+    let mut variant = StoredOverride { rule: rule.clone(), volumes: BTreeSet::new() };
     if rule.patch.is_null() {
         return Ok(variant);
     }
@@ -188,7 +188,7 @@ fn extract(
     recipe: Recipe,
     template: &mut Value,
     variant: Option<usize>,
-    files: &mut Files,
+    files: &mut Gatherer,
 ) -> Result<BTreeSet<String>, Invalid> {
     expand::references(template)?;
     let original = template.clone();

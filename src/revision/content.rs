@@ -35,12 +35,12 @@ pub struct Document {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vars: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub overrides: Vec<Variant>,
+    pub overrides: Vec<StoredOverride>,
 }
 
 /// An override, with the files taken out of its patch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Variant {
+pub struct StoredOverride {
     pub rule: Override,
     pub volumes: BTreeSet<String>,
 }

@@ -13,7 +13,7 @@ mod template;
 mod volumes;
 
 pub use assemble::{Find, assemble, assemble_live, assemble_sound_live, inputs_by_liveness, inputs_of, is_optional};
-pub use content::{Content, DecodeError, Document, File, MAX_BYTES, Variant};
+pub use content::{Content, DecodeError, Document, File, MAX_BYTES};
 pub use observed::{Gap, Held, Observed};
 pub use recipe::Recipe;
 pub use render::Rendered;

@@ -41,12 +41,12 @@ pub struct Observed(BTreeMap<String, Held>);
 #[serde(rename_all = "camelCase")]
 struct Index {
     format_version: u32,
-    inputs: BTreeMap<String, Entry>,
+    inputs: BTreeMap<String, IndexEntry>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry {
+struct IndexEntry {
     origin: ContentHash,
     is_default: bool,
     digests: BTreeMap<String, String>,
@@ -108,9 +108,9 @@ impl Held {
         PER_ENTRY + self.content.data.iter().map(|(key, bytes)| PER_ENTRY + key.len() + bytes.len()).sum::<usize>()
     }
 
-    fn entry(&self) -> Entry {
+    fn entry(&self) -> IndexEntry {
         let digests = self.content.data.iter().map(|(key, bytes)| (key.clone(), digest(bytes))).collect();
-        Entry { origin: self.origin.clone(), is_default: self.is_default, digests }
+        IndexEntry { origin: self.origin.clone(), is_default: self.is_default, digests }
     }
 
     pub fn hash(&self) -> ContentHash {
@@ -173,7 +173,7 @@ impl Observed {
     }
 
     fn index(&self) -> Vec<u8> {
-        let index: BTreeMap<&String, Entry> = self.0.iter().map(|(name, held)| (name, held.entry())).collect();
+        let index: BTreeMap<&String, IndexEntry> = self.0.iter().map(|(name, held)| (name, held.entry())).collect();
         json!({"formatVersion": FORMAT_VERSION, "inputs": index}).to_string().into_bytes()
     }
 
@@ -192,7 +192,7 @@ impl Observed {
     pub fn decode(stored: &Input) -> Self {
         let index = stored.data.get(INDEX_KEY).and_then(|bytes| serde_json::from_slice::<Index>(bytes).ok());
         let entries = index.filter(|index| index.format_version <= FORMAT_VERSION).map(|index| index.inputs);
-        let held = |(name, entry): (String, Entry)| {
+        let held = |(name, entry): (String, IndexEntry)| {
             let value = |(key, sum): (String, String)| {
                 Some((key, stored.data.get(&sum).filter(|bytes| digest(bytes) == sum)?.clone()))
             };

@@ -42,8 +42,8 @@ pub struct Input {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(super) struct Volume {
     pub name: String,
-    config_map: Option<Source>,
-    secret: Option<Source>,
+    config_map: Option<ObjectSource>,
+    secret: Option<ObjectSource>,
     projected: Option<Projected>,
 }
 
@@ -57,13 +57,13 @@ struct Projected {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Projection {
-    config_map: Option<Source>,
-    secret: Option<Source>,
+    config_map: Option<ObjectSource>,
+    secret: Option<ObjectSource>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub(super) struct Source {
+pub(super) struct ObjectSource {
     #[serde(alias = "secretName")]
     name: String,
     items: Option<Vec<Item>>,
@@ -112,7 +112,7 @@ impl Volume {
         Ok(Some(parsed))
     }
 
-    pub fn sources(&self) -> impl Iterator<Item = (InputRef, &Source)> {
+    pub fn sources(&self) -> impl Iterator<Item = (InputRef, &ObjectSource)> {
         let projected = self.projected.iter().flat_map(|projected| &projected.sources);
         projected
             .map(|projection| (&projection.config_map, &projection.secret))
@@ -125,7 +125,7 @@ impl Volume {
 }
 
 /// The files of a revision, as they are gathered.
-pub(super) struct Files<'a, 'b> {
+pub(super) struct Gatherer<'a, 'b> {
     recipe: Recipe<'a>,
     find: &'a Find<'b>,
     entries: BTreeMap<(Option<usize>, String, String), File>,
@@ -140,7 +140,7 @@ struct Destination<'a> {
     expand: bool,
 }
 
-impl<'a, 'b> Files<'a, 'b> {
+impl<'a, 'b> Gatherer<'a, 'b> {
     pub fn new(recipe: Recipe<'a>, find: &'a Find<'b>) -> Self {
         Self { recipe, find, entries: BTreeMap::new(), blobs: BTreeMap::new() }
     }
@@ -156,7 +156,7 @@ impl<'a, 'b> Files<'a, 'b> {
             .try_for_each(|(input, source)| self.add_source(Destination { volume, variant, expand }, &input, source))
     }
 
-    fn add_source(&mut self, to: Destination, input: &InputRef, source: &Source) -> Result<(), String> {
+    fn add_source(&mut self, to: Destination, input: &InputRef, source: &ObjectSource) -> Result<(), String> {
         let (volume, variant, found) = (
             to.volume,
             to.variant,

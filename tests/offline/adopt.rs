@@ -2,18 +2,18 @@
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use static_pod_operator::adopt::{Specimen, adopt};
+use static_pod_operator::cli::adopt::{NodePod, adopt};
 use static_pod_operator::manifest::differences;
 use static_pod_operator::manifest::yaml::{self, YamlDocument};
 
 use crate::{node, render, set, template};
 
 fn adopted(templates: &[Value]) -> Value {
-    let specimens = templates
+    let pods = templates
         .iter()
         .zip(1..)
-        .map(|(template, number)| Specimen { node: Some(node(number)), template: template.clone() });
-    let printed = yaml::write(&adopt("web", specimens.collect()).0).unwrap();
+        .map(|(template, number)| NodePod { node: Some(node(number)), template: template.clone() });
+    let printed = yaml::write(&adopt("web", pods.collect()).0).unwrap();
     YamlDocument::read("set", printed.as_bytes()).unwrap_or_else(|error| panic!("{error}\n{printed}")).value["spec"]
         .clone()
 }

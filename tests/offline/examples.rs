@@ -1,7 +1,7 @@
 //! The examples whose images the test cluster cannot have still make a revision, and a pod for a node.
 
 use serde_json::{Value, json};
-use static_pod_operator::adopt::import;
+use static_pod_operator::cli::adopt::import;
 use static_pod_operator::manifest::yaml::YamlDocument;
 
 use crate::{node, render};

@@ -1,12 +1,12 @@
 //! kubeadm's new manifest, merged with the set's own changes.
 
 use serde_json::{Value, json};
-use static_pod_operator::adopt::{Change, Merged, merge};
+use static_pod_operator::cli::adopt::{ChangedManifest, Merged, merge};
 
 use crate::{node, set, template};
 
 fn merged(base: &Value, ours: &Value, theirs: &Value) -> (Value, Merged) {
-    let change = Change { node: node(1), base: template(base), changed: template(theirs) };
+    let change = ChangedManifest { node: node(1), base: template(base), changed: template(theirs) };
     let merged = merge(&set(&json!({"template": template(ours)})), &[change]);
     (merged.set["spec"]["template"]["spec"]["containers"][0].clone(), merged)
 }

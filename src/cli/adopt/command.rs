@@ -6,18 +6,18 @@ use std::path::PathBuf;
 use kube::Client;
 use serde_json::{Value, json};
 
-use super::cluster::{Target, get_set, nodes};
 use super::survey::{Surveyor, operator_image};
-use super::{Outcome, files};
-use crate::adopt::{Change, Imported, Specimen, adopt, import, merge};
+use super::{ChangedManifest, Imported, NodePod, adopt, import, merge};
 use crate::api::{NodeSelector, Paths, crd};
 use crate::cache::NodeView;
+use crate::cli::cluster::{Target, get_set, nodes};
+use crate::cli::{Outcome, files};
 use crate::manifest::yaml::{self, YamlDocument};
 use crate::node::tasks::Survey;
 use crate::text;
 
 #[derive(clap::Args)]
-pub(super) struct Options {
+pub(in crate::cli) struct Options {
     /// The static pod's name, without the node's
     #[arg(required_unless_present = "from_file")]
     name: Option<String>,
@@ -40,7 +40,7 @@ pub(super) struct Options {
     target: Target,
 }
 
-pub(super) async fn run(options: Options) -> Outcome {
+pub(in crate::cli) async fn run(options: Options) -> Outcome {
     let name = options.name.as_deref().unwrap_or_default();
     let (mut set, notes) = match &options.from_file {
         Some(path) => {
@@ -49,7 +49,7 @@ pub(super) async fn run(options: Options) -> Outcome {
             if options.name.as_ref().is_some_and(|wanted| *wanted != name) {
                 return Err(format!("{} defines pod {name}, and a set takes its pod's name", files::name(path)).into());
             }
-            let (set, more) = adopt(&name, vec![Specimen { node: None, template }]);
+            let (set, more) = adopt(&name, vec![NodePod { node: None, template }]);
             notes.extend(more);
             (set, notes)
         }
@@ -101,7 +101,7 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
     let mut paths = Paths::default();
     paths.manifest_dir = options.manifest_dir.clone().unwrap_or(paths.manifest_dir);
     let client = options.target.connect().await?;
-    let (mut specimens, mut notes) = (Vec::<Specimen>::new(), Vec::new());
+    let (mut pods, mut notes) = (Vec::<NodePod>::new(), Vec::new());
     for (node, survey) in survey(options, &client, name, &options.selector.clone().unwrap_or_default(), &paths).await? {
         let Some(source) = only_file(&node, &survey, &paths)? else {
             notes.push(format!("{} has no such pod, and applying the set will start one there", node.name));
@@ -113,7 +113,7 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
             );
         }
         let imported = import(&source)?;
-        if specimens
+        if pods
             .iter()
             .any(|other| other.template["metadata"]["namespace"] != imported.template["metadata"]["namespace"])
         {
@@ -122,16 +122,16 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
                 .into());
         }
         notes.extend(imported.notes);
-        specimens.push(Specimen { node: Some(node), template: imported.template });
+        pods.push(NodePod { node: Some(node), template: imported.template });
     }
-    if specimens.is_empty() {
+    if pods.is_empty() {
         return Err(format!(
             "no file in {} on those nodes defines a pod called {name}; see --selector and --manifest-dir",
             paths.manifest_dir
         )
         .into());
     }
-    let (set, more) = adopt(name, specimens);
+    let (set, more) = adopt(name, pods);
     notes.extend(more);
     Ok((set, notes))
 }
@@ -145,7 +145,7 @@ async fn merge_from_nodes(options: &Options, name: &str) -> Outcome {
         match base.zip(only_file(&node, &survey, &set.spec.paths)?) {
             Some((base, source)) => {
                 import(&source)?;
-                changes.push(Change { node, base, changed: source.value });
+                changes.push(ChangedManifest { node, base, changed: source.value });
             }
             None => unchanged.push(node.name),
         }
@@ -171,7 +171,7 @@ async fn merge_from_nodes(options: &Options, name: &str) -> Outcome {
 /// Conflicts go into the file too, where a reviewer will see them.
 fn print(set: &Value, conflicts: &[String], notes: &[String]) -> Outcome {
     for note in notes {
-        super::output::tell("note", note);
+        crate::cli::output::tell("note", note);
     }
     let mut out = std::io::stdout().lock();
     for conflict in conflicts {

@@ -8,10 +8,10 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 
-use super::Outcome;
-use super::cluster::{OPERATOR, ask};
 use crate::api::{Paths, Uid};
 use crate::cache::{NodeView, PodView};
+use crate::cli::Outcome;
+use crate::cli::cluster::{OPERATOR, ask};
 use crate::node::tasks::Survey;
 use crate::protocol::{Order, Site, Task, pod};
 
@@ -85,7 +85,7 @@ impl Surveyor<'_> {
         let late = |_| Err(format!("cannot {doing}: its pod did not finish in {PATIENCE_SECONDS} s").into());
         let survey = tokio::select! {
             survey = tokio::time::timeout(Duration::from_secs(PATIENCE_SECONDS), read) => survey.unwrap_or_else(late),
-            () = super::terminated()? => Err("interrupted".into()),
+            () = crate::cli::terminated()? => Err("interrupted".into()),
         };
         ask(&format!("delete pod {name}"), pods.delete(&name, &DeleteParams::default())).await?;
         survey

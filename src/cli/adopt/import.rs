@@ -4,7 +4,7 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
 use crate::api::crd::{LONGEST_NAME, is_valid_name};
-use crate::manifest::essence;
+use crate::manifest::template_of;
 use crate::manifest::yaml::{Unreadable, YamlDocument};
 use crate::revision::normalize;
 
@@ -33,12 +33,9 @@ pub fn import(source: &YamlDocument) -> Result<Imported, Unreadable> {
             ),
         ));
     }
-    let mut template = essence(file);
+    let template = template_of(file);
     normalize(&name, &template)
         .map_err(|invalid| source.fault(invalid.field.trim_start_matches("spec.template."), &invalid.problem))?;
-    if let Some(metadata) = template["metadata"].as_object_mut() {
-        metadata.remove("name");
-    }
 
     let mut notes = Vec::new();
     let mut inspect = |field: &str, value: &Value, known: &Value| {

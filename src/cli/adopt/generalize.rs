@@ -7,30 +7,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::manifest;
+use super::{facts_of, written_set};
 use crate::api::Override;
 use crate::cache::NodeView;
-use crate::manifest::expand::{escape, expand_text};
-use crate::manifest::{Facts, Reference, patch};
+use crate::manifest::expand::{escape, with_references};
+use crate::manifest::merge::flag_of;
+use crate::manifest::{Facts, patch};
 
 /// One node's pod. The node is unknown for a file that was given offline.
-pub struct Specimen {
+pub struct NodePod {
     pub node: Option<NodeView>,
     pub template: Value,
 }
 
 /// The set that runs exactly these pods on their nodes, and notes for its reader.
-pub fn adopt(name: &str, specimens: Vec<Specimen>) -> (Value, Vec<String>) {
-    let is_etcd = specimens.iter().any(|specimen| is_etcd(&specimen.template));
-    let members = specimens
-        .iter()
-        .map(|specimen| initial_members(&specimen.template))
-        .chain([specimens.len()])
-        .max()
-        .unwrap_or(1);
+pub fn adopt(name: &str, pods: Vec<NodePod>) -> (Value, Vec<String>) {
+    let is_etcd = pods.iter().any(|pod| is_etcd(&pod.template));
+    let members = pods.iter().map(|pod| initial_members(&pod.template)).chain([pods.len()]).max().unwrap_or(1);
     let (nodes, mut templates): (Vec<Option<NodeView>>, Vec<Value>) =
-        specimens.into_iter().map(|specimen| (specimen.node, specimen.template)).unzip();
-    let mut state = Generalizer { nodes: &nodes, vars: vec![BTreeMap::new(); nodes.len()], names: BTreeSet::new() };
+        pods.into_iter().map(|pod| (pod.node, pod.template)).unzip();
+    let facts = nodes.iter().map(|node| node.as_ref().map(facts_of).unwrap_or_default()).collect();
+    let mut state = Generalizer { facts, vars: vec![BTreeMap::new(); nodes.len()], names: BTreeSet::new() };
     state.visit("", templates.iter_mut().enumerate().collect());
 
     let base = commonest(templates.iter()).cloned().unwrap_or_default();
@@ -72,7 +69,7 @@ pub fn adopt(name: &str, specimens: Vec<Specimen>) -> (Value, Vec<String>) {
         remarks
             .push("this etcd has one member; when it gets more, set spec.rollout.minAvailable to their quorum".into());
     }
-    (manifest(&json!({"name": name}), &spec), remarks)
+    (written_set(&json!({"name": name}), &spec), remarks)
 }
 
 fn words(template: &Value) -> impl Iterator<Item = &str> {
@@ -100,37 +97,9 @@ fn commonest<'a, T: PartialEq>(values: impl Iterator<Item = &'a T>) -> Option<&'
     values.iter().rev().copied().max_by_key(|value| values.iter().filter(|other| *other == value).count())
 }
 
-/// `text` as a template, with the node's own name and address as references.
-pub(super) fn with_references(text: &str, node: Option<&NodeView>) -> String {
-    let answers: Vec<(Reference, String)> = [Reference::Name, Reference::Ip]
-        .into_iter()
-        .filter_map(|reference| Some((reference.clone(), node?.answer(&reference)?)))
-        .collect();
-    let templated = answers
-        .iter()
-        .fold(escape(text), |text, (reference, value)| replace_word(&text, value, &format!("${{{{ {reference} }}}}")));
-    // A `$` just before the name would turn the reference into an escape.
-    let is_faithful =
-        expand_text(&templated, &answers.into_iter().collect::<Facts>()).is_ok_and(|expanded| expanded == text);
-    if is_faithful { templated } else { escape(text) }
-}
-
-/// 10.0.0.1 is not in 10.0.0.12, nor node-1 in node-10.
-fn replace_word(text: &str, word: &str, with: &str) -> String {
-    let is_part = |c: char| c.is_ascii_alphanumeric();
-    let (mut result, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once(word).filter(|_| !word.is_empty()) {
-        result.push_str(before);
-        let is_whole = !result.ends_with(|c| is_part(c) || c == '.') && !after.starts_with(is_part);
-        result.push_str(if is_whole { with } else { word });
-        rest = after;
-    }
-    result + rest
-}
-
-struct Generalizer<'a> {
-    nodes: &'a [Option<NodeView>],
-    /// By node.
+struct Generalizer {
+    /// By node, as `vars` is.
+    facts: Vec<Facts>,
     vars: Vec<BTreeMap<String, String>>,
     names: BTreeSet<String>,
 }
@@ -138,7 +107,7 @@ struct Generalizer<'a> {
 /// The same place in several nodes' pods, by the index of the node.
 type Column<'a> = Vec<(usize, &'a mut Value)>;
 
-impl Generalizer<'_> {
+impl Generalizer {
     /// `label` is what a variable for this place would be called.
     fn visit(&mut self, label: &str, column: Column) {
         let mut strings: Vec<(usize, &mut String)> = Vec::new();
@@ -174,7 +143,7 @@ impl Generalizer<'_> {
         let all_equal = |texts: &[String]| texts.windows(2).all(|pair| pair[0] == pair[1]);
         let literal: Vec<String> = strings.iter().map(|(_, text)| escape(text)).collect();
         let referring: Vec<String> =
-            strings.iter().map(|(node, text)| with_references(text, self.nodes[*node].as_ref())).collect();
+            strings.iter().map(|(node, text)| with_references(text, &self.facts[*node])).collect();
         // An address that every node has, such as one in a list of all members, is not the node's own. And
         // the namespace and the names that identify items are never templates.
         let is_fixed = ["namespace", "name"].contains(&label);
@@ -207,11 +176,6 @@ impl Generalizer<'_> {
         self.names.insert(name.clone());
         name
     }
-}
-
-/// `--name` of `--name=value` or `--name`.
-pub(super) fn flag_of(word: &str) -> Option<&str> {
-    word.starts_with('-').then(|| word.split_once('=').map_or(word, |(flag, _)| flag))
 }
 
 /// What pairs an item with its counterpart in another node's list. Items with the same identity pair in order.
