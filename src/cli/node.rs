@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Outcome, worker};
 use crate::api::{ContentHash, Paths};
 use crate::node::linux::{Files, Linux};
-use crate::node::{Disk, Layout, Node, State, Store, SwapPhase, tasks};
+use crate::node::{Disk, Layout, Node, NodeState, SetFiles, SwapPhase, tasks};
 use crate::protocol::Standing;
 use crate::text;
 
@@ -92,7 +92,8 @@ impl Place {
             Layout { set: set.into(), manifests: PathBuf::new(), resources: self.path(&self.resource_dir) };
         let path = layout.state().display().to_string();
         let bytes = std::fs::read(&path).map_err(|error| format!("cannot read {path}, which takes root: {error}"))?;
-        let site = State::decode(&path, &bytes)?.site.ok_or(format!("{path} does not say where the manifest is"))?;
+        let site =
+            NodeState::decode(&path, &bytes)?.site.ok_or(format!("{path} does not say where the manifest is"))?;
         layout.manifests = self.path(&site.paths.manifest_dir);
         let host = Linux::new(&site, &self.root)?;
         work(&Node { site: &site, layout, disk: &Files, host: &host })
@@ -100,16 +101,16 @@ impl Place {
 }
 
 fn status(node: &Node) -> Outcome {
-    let store = Store::open(node)?;
-    let state = &store.state;
+    let files = SetFiles::open(node)?;
+    let state = &files.state;
     let describe = |hash: &ContentHash| match state.directories.get(hash) {
         Some(revision) => format!("revision {revision} ({hash})"),
         None => hash.to_string(),
     };
-    let running = match (store.standing(), store.live_hash()) {
+    let running = match (files.standing(), files.current_hash()) {
         (Standing::Stranded, Some(hash)) => format!("{}, which failed", describe(hash)),
         (_, Some(hash)) => describe(hash),
-        (_, None) if store.live.is_some() => "not as this operator left it".into(),
+        (_, None) if files.current.is_some() => "not as this operator left it".into(),
         (_, None) => "missing".into(),
     };
     let swap = state.swap.as_ref().map_or("none".into(), |swap| {
@@ -123,11 +124,11 @@ fn status(node: &Node) -> Outcome {
     });
     let rows = [
         ("Set", node.site.set.clone()),
-        ("Manifest", format!("{}: {running}", shown(&store.manifest_path()))),
-        ("Drift", tasks::drift(node, &store, None)?.map_or("none".into(), |drift| drift.message)),
+        ("Manifest", format!("{}: {running}", shown(&files.manifest_path()))),
+        ("Drift", tasks::drift(node, &files, None)?.map_or("none".into(), |drift| drift.message)),
         ("Health", tasks::check(node).map_or_else(|problem| format!("not healthy: {problem}"), |()| "healthy".into())),
-        ("Last good", state.last_good.as_ref().map_or("none".into(), |good| describe(&good.hash))),
-        ("Previous", state.previous_good.as_ref().map_or("none".into(), |good| describe(&good.hash))),
+        ("Last good", state.record.last_good().map_or("none".into(), |good| describe(&good.hash))),
+        ("Previous", state.record.previous_good().map_or("none".into(), |good| describe(&good.hash))),
         ("Last change", swap),
     ];
     let mut out = stdout().lock();
@@ -139,7 +140,7 @@ fn status(node: &Node) -> Outcome {
 
 fn restore(node: &Node, previous: bool) -> Outcome {
     let restored = tasks::restore(node, previous)?;
-    let (mut out, manifest) = (stdout().lock(), shown(&Store::open(node)?.manifest_path()));
+    let (mut out, manifest) = (stdout().lock(), shown(&SetFiles::open(node)?.manifest_path()));
     if !restored.changed {
         writeln!(out, "{manifest} is already the last good manifest; --previous goes one further back.")?;
         return Ok(());

@@ -2,6 +2,7 @@
 
 mod compare;
 pub mod expand;
+mod file;
 mod invalid;
 pub(crate) mod merge;
 pub mod patch;
@@ -11,6 +12,7 @@ pub mod yaml;
 pub(crate) use compare::template_of;
 pub use compare::{Difference, differences};
 pub use expand::{Facts, Reference};
+pub use file::{ManifestFile, Ownership};
 pub use invalid::Invalid;
 pub use pod::{Manifest, Probe, ProbeAction};
 pub(crate) use pod::{fill_priority, priority_of};

@@ -1,9 +1,11 @@
 //! Reading what matters out of a static pod's manifest.
 
+use std::path::Path;
 use std::time::Duration;
 
 use serde_json::Value;
 
+use super::Ownership;
 use crate::api::{ContentHash, Token, labels};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -49,11 +51,6 @@ impl Manifest {
         ContentHash::of(pod.to_string().as_bytes())
     }
 
-    /// Whether it is as [`Manifest::sealed`] left it.
-    pub(crate) fn is_intact(&self) -> bool {
-        self.0["metadata"]["annotations"][labels::SEAL] == self.fingerprint().as_str()
-    }
-
     pub fn defines(&self, namespace: &str, name: &str) -> bool {
         let metadata = &self.0["metadata"];
         self.is_called(name)
@@ -65,6 +62,16 @@ impl Manifest {
         let metadata = &self.0["metadata"];
         ContentHash::parse(metadata["annotations"][labels::HASH].as_str()?)
             .filter(|_| metadata["labels"][labels::SET] == set)
+    }
+
+    /// By its marks alone, and so never [`Ownership::Adopted`].
+    pub(super) fn ownership(&self, set: &str) -> Ownership {
+        let is_intact = || self.0["metadata"]["annotations"][labels::SEAL] == self.fingerprint().as_str();
+        match self.hash(set) {
+            Some(hash) if is_intact() => Ownership::Sealed(hash),
+            Some(hash) => Ownership::Edited(hash),
+            None => Ownership::Foreign,
+        }
     }
 
     pub fn token(&self) -> Option<Token> {
@@ -108,6 +115,12 @@ impl Manifest {
     pub fn host_paths(&self) -> impl Iterator<Item = (&str, &str)> {
         let sources = self.list("volumes").map(|volume| &volume["hostPath"]);
         sources.filter_map(|source| Some((source["path"].as_str()?, text(&source["type"]))))
+    }
+
+    /// Whether it mounts a volume from the directory of this content, and so cannot start without that.
+    pub(crate) fn mounts_files_of(&self, hash: &ContentHash) -> bool {
+        let volumes = Path::new(hash.as_str()).join("volumes");
+        self.host_paths().any(|(path, _)| Path::new(path).ancestors().any(|above| above.ends_with(&volumes)))
     }
 
     /// The probed ports on which a peer's pod should answer at its node's address.
@@ -240,6 +253,16 @@ mod tests {
             {"livenessProbe": {"tcpSocket": {"host": "127.0.0.1", "port": 4}}},
         ]}}));
         assert_eq!(pod.public_ports().collect::<Vec<_>>(), [1, 2, 3]);
+    }
+
+    #[test]
+    fn only_a_host_path_mounts_a_revisions_files() {
+        let hash = ContentHash::of(b"content");
+        let path = format!("/resources/web/{hash}/volumes/config");
+        let mounting = Manifest::from(json!({"spec": {"volumes": [{"hostPath": {"path": path}}]}}));
+        assert!(mounting.mounts_files_of(&hash));
+        assert!(!mounting.mounts_files_of(&ContentHash::of(b"other")));
+        assert!(!Manifest::from(json!({"metadata": {"annotations": {"note": path}}})).mounts_files_of(&hash));
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::revision::{Document, File, Rendered};
 const POD: &str = "pod.json";
 const INDEX: &str = "revision.json";
 
-/// Had from a [`Store`](super::Store), whose lock covers it.
+/// Had from a [`SetFiles`](super::SetFiles), whose lock covers it.
 pub struct Directories<'a> {
     pub(super) disk: &'a dyn Disk,
     pub(super) layout: &'a Layout,

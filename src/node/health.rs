@@ -4,13 +4,13 @@ use super::{Container, ContainerState, Error, Host, Sandbox};
 use crate::manifest::Manifest;
 
 /// The runtime's view of the static pod, divided by the manifest that each sandbox came from.
-pub(super) struct Observation {
+pub(super) struct RunningPods {
     pub own: Option<Sandbox>,
     /// Ready sandboxes of other manifests.
     pub others: Vec<Sandbox>,
 }
 
-impl Observation {
+impl RunningPods {
     pub fn of(host: &dyn Host, manifest: &Manifest) -> Result<Self, Error> {
         let token = manifest.token();
         let is_alive = |sandbox: &Sandbox| sandbox.ready || sandbox.is_running();
@@ -62,6 +62,6 @@ impl Sandbox {
 /// Whether stopping the pod would take anything away. A pod from an earlier manifest that the kubelet has not
 /// stopped may well be serving, so it counts.
 pub(super) fn may_be_serving(host: &dyn Host, manifest: &Manifest) -> Result<bool, Error> {
-    let seen = Observation::of(host, manifest)?;
-    Ok(seen.is_another_running() || Observation { others: Vec::new(), ..seen }.check(host, manifest).is_ok())
+    let seen = RunningPods::of(host, manifest)?;
+    Ok(seen.is_another_running() || RunningPods { others: Vec::new(), ..seen }.check(host, manifest).is_ok())
 }

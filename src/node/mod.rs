@@ -1,5 +1,6 @@
-//! What runs on a node. It has no Kubernetes client and no credentials: an [`Order`] arrives in the pod's
-//! environment, a revision as a volume, and a [`Report`] leaves as the pod's termination message.
+//! What runs on a node. It has no Kubernetes client and no credentials: an [`Order`](crate::protocol::Order)
+//! arrives in the pod's environment, a revision as a volume, and a [`Report`](crate::protocol::Report) leaves as
+//! the pod's termination message.
 //!
 //! The [`tasks`] are state machines over two traits, [`Disk`] and [`Host`], so that the same code runs on
 //! [`linux`] and in the simulator.
@@ -8,21 +9,27 @@ mod directories;
 mod disk;
 mod health;
 mod host;
+mod layout;
 pub mod linux;
 pub mod readyz;
+mod record;
 mod redact;
+mod set_files;
 mod state;
-mod store;
 pub mod tasks;
 
 pub use disk::{Access, Disk, Lock};
 pub use host::{BootTime, Container, ContainerState, Host, LastWords, PathKind, Sandbox};
-pub use state::{State, SwapPhase};
-pub use store::{Layout, Store};
+pub use layout::Layout;
+pub use record::Saved;
+pub use set_files::SetFiles;
+pub use state::{NodeState, SwapPhase};
 
 use std::io;
 use std::path::PathBuf;
 
+use self::disk::At;
+use crate::manifest::ManifestFile;
 use crate::protocol::{FormatError, Site};
 
 /// A node, as a task sees it.
@@ -33,11 +40,50 @@ pub struct Node<'a> {
     pub host: &'a dyn Host,
 }
 
+/// None of this needs the lock: each file is only ever replaced whole.
 impl Node<'_> {
+    fn read_state(&self) -> Result<NodeState, Error> {
+        let path = self.layout.state();
+        let Some(bytes) = self.disk.read(&path).at("read", &path)? else { return Ok(NodeState::default()) };
+        Ok(NodeState::decode(&path.display().to_string(), &bytes)?)
+    }
+
+    fn manifest_name(&self, state: &NodeState) -> String {
+        state.record.other_owners_name().map_or_else(|| self.layout.file_name(), String::from)
+    }
+
+    /// The set's manifest.
+    fn read_current(&self, state: &NodeState) -> Result<Option<ManifestFile>, Error> {
+        let name = self.manifest_name(state);
+        let file = match self.read_manifest(&name)? {
+            // A link that leads nowhere is still someone's.
+            None => self.list_manifests()?.contains(&name).then(|| ManifestFile::parse(&[], &self.layout.set)),
+            found => found,
+        };
+        Ok(file.map(|file| state.record.recognise(file)))
+    }
+
+    /// The files that the kubelet reads: every one that is not hidden, whatever its extension.
+    fn read_manifests(&self) -> Result<impl Iterator<Item = (String, ManifestFile)>, Error> {
+        let names = self.list_manifests()?.into_iter().filter(|name| !name.starts_with('.'));
+        Ok(names.filter_map(|name| self.read_manifest(&name).ok()?.map(|file| (name, file))))
+    }
+
+    fn list_manifests(&self) -> Result<Vec<String>, Error> {
+        self.disk.list(&self.layout.manifests).at("list", &self.layout.manifests)
+    }
+
     /// A file in the manifest directory. It may be a link to a place that this pod has not mounted.
-    fn read_manifest(&self, name: &str) -> io::Result<Option<Vec<u8>>> {
-        let found = self.disk.read(&self.layout.manifests.join(name))?;
-        Ok(found.or_else(|| self.host.read_file(&format!("{}/{name}", self.site.paths.manifest_dir))))
+    fn read_manifest(&self, name: &str) -> Result<Option<ManifestFile>, Error> {
+        let path = self.layout.manifests.join(name);
+        let found = self.disk.read(&path).at("read", &path)?;
+        let bytes = found.or_else(|| self.host.read_file(&self.shown_manifest(name)));
+        Ok(bytes.map(|bytes| ManifestFile::parse(&bytes, &self.layout.set)))
+    }
+
+    /// The path that a file in the manifest directory has on the node itself.
+    fn shown_manifest(&self, name: &str) -> String {
+        Layout::on_node(self.site).manifests.join(name).display().to_string()
     }
 }
 

@@ -5,32 +5,23 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::BootTime;
+use super::record::ManifestRecord;
 use crate::api::{ContentHash, FailureOutcome, Revision, Token, Uid};
 use crate::protocol::{Failure, FormatError, HealthGate, Site, Target, read_stamped, stamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct State {
+pub struct NodeState {
     /// Lets the commands that an administrator runs on the node find the manifest.
     pub site: Option<Site>,
     /// The one token that a commit may quote.
     pub staged: Option<Staged>,
     /// The last swap. Staging leaves it alone, so its watchdog guards the node until the next rename.
     pub swap: Option<Swap>,
-    pub last_good: Option<Good>,
-    /// The one before, for a pod that passed its gate and broke later.
-    pub previous_good: Option<Good>,
+    #[serde(flatten)]
+    pub record: ManifestRecord,
     /// The last revision that each directory is known to have served, by which it is pruned.
     pub directories: BTreeMap<ContentHash, Revision>,
-    /// The manifest's name, if it was adopted under another than ours. Renaming it would restart the pod.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<String>,
-    /// A manifest that we did not write and treat as ours, until the next swap.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub accepted: Option<Good>,
-    /// The last manifest that its other owner wrote, against which that owner's next one is merged.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub original: Option<String>,
     /// The set that the live volumes are from, and their serial.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_serial: Option<(Uid, i64)>,
@@ -75,14 +66,7 @@ pub enum SwapPhase {
     Failed { outcome: FailureOutcome, message: String },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Good {
-    pub hash: ContentHash,
-    /// Byte for byte: restored, it gets its old UID, so a pod that was never stopped is not restarted.
-    pub manifest: String,
-}
-
-impl State {
+impl NodeState {
     pub fn decode(what: &str, bytes: &[u8]) -> Result<Self, FormatError> {
         read_stamped(what, bytes)
     }
@@ -104,10 +88,8 @@ impl State {
     /// Turns the armed swap into the current one.
     pub(super) fn begin_swap(&mut self) {
         let Some(swap) = self.staged.take().and_then(|staged| staged.armed) else { return };
-        if !swap.gate.may_fall_back {
-            (self.last_good, self.previous_good) = (None, None);
-        }
-        (self.swap, self.accepted) = (Some(swap), None);
+        self.record.swapped(swap.gate.may_fall_back);
+        self.swap = Some(swap);
     }
 
     pub(super) fn set_phase(&mut self, phase: SwapPhase) {

@@ -79,6 +79,12 @@ impl Failure {
     }
 }
 
+impl Outcome {
+    pub(crate) fn refused(reason: Refusal, message: impl Into<String>) -> Self {
+        Self::Refused { reason, message: message.into() }
+    }
+}
+
 impl Report {
     pub fn of_error(error: &impl std::error::Error) -> Self {
         Self::bare(Outcome::Error(error.to_string()))

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value, json};
 use static_pod_operator::api::Paths;
 use static_pod_operator::manifest::Facts;
-use static_pod_operator::node::State;
+use static_pod_operator::node::NodeState;
 use static_pod_operator::protocol::{FormatError, Order, Report};
 use static_pod_operator::revision::{Content, Input, Observed};
 
@@ -50,7 +50,7 @@ fn check(directory: &str, count: usize, rewrite: impl Fn(&str) -> Result<String,
 
 #[test]
 fn node_states_are_read_whole_and_newer_ones_refused() {
-    check("state", 7, |text| State::decode("state.json", text.as_bytes()).map(|state| state.encode()));
+    check("state", 7, |text| NodeState::decode("state.json", text.as_bytes()).map(|state| state.encode()));
 }
 
 #[test]

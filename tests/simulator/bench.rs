@@ -6,7 +6,7 @@ use std::task::Poll;
 use serde_json::json;
 use static_pod_operator::api::{ContentHash, Revision, Token};
 use static_pod_operator::cache::NodeView;
-use static_pod_operator::node::{Error, Node, State, tasks};
+use static_pod_operator::node::{Error, Node, NodeState, tasks};
 use static_pod_operator::protocol::{Commit, HealthGate, Outcome, Payload, Permit, Report, Site, Stage, Target};
 use static_pod_operator::revision::{Content, Input, InputKind, assemble};
 
@@ -151,7 +151,7 @@ impl Bench {
         self.machine.manifests.get(SET).map(|manifest| manifest.hash.clone())
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> NodeState {
         self.machine.state(SET)
     }
 

@@ -88,7 +88,7 @@ fn assert_sound(job: &Job, bench: &Bench) {
     assert!(bench.live().is_some() || job.history == 0 || job.result.is_none(), "the manifest is gone");
     let directories = bench.machine.disk.names(&layout(SET).home());
     let directories = directories.iter().filter_map(|name| ContentHash::parse(name));
-    for hash in directories.chain(bench.state().last_good.map(|good| good.hash)) {
+    for hash in directories.chain(bench.state().record.last_good().map(|good| good.hash.clone())) {
         bench.machine.assert_directory(SET, &hash);
     }
 }
@@ -99,7 +99,7 @@ fn assert_done(job: &Job, mut bench: Bench) {
     reboot(&mut bench, || false);
     assert_eq!(bench.live(), job.result.map(|number| hash(number, Good)));
     assert_eq!(bench.state(), state);
-    assert_eq!(state.last_good.map(|good| good.hash), bench.live());
+    assert_eq!(state.record.last_good().map(|good| good.hash.clone()), bench.live());
     assert!(!bench.machine.has_watchdog(), "a watchdog is left behind");
     assert!(job.result.is_some() || bench.machine.disk.names(&layout(SET).home()).is_empty(), "files are left behind");
     assert_sound(job, &bench);

@@ -11,7 +11,7 @@ use static_pod_operator::api::{ContentHash, NodeName, Token, digest, labels};
 use static_pod_operator::manifest::Probe;
 use static_pod_operator::node::tasks::Watchdog;
 use static_pod_operator::node::{
-    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Node, PathKind, Sandbox, State,
+    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Node, NodeState, PathKind, Sandbox,
 };
 use static_pod_operator::protocol::{Order, Peer, Site, Task};
 use static_pod_operator::revision::Document;
@@ -180,9 +180,11 @@ impl Machine {
         running == self.manifests.get(set).map(|manifest| &manifest.token)
     }
 
-    pub fn state(&self, set: &str) -> State {
+    pub fn state(&self, set: &str) -> NodeState {
         let bytes = self.disk.peek(&layout(set).state());
-        bytes.map_or_else(State::default, |bytes| State::decode("state.json", &bytes).expect("a torn state file"))
+        bytes.map_or_else(NodeState::default, |bytes| {
+            NodeState::decode("state.json", &bytes).expect("a torn state file")
+        })
     }
 
     fn sync_pods(&mut self) {

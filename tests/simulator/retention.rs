@@ -17,7 +17,8 @@ fn content_is_kept_under_the_last_number_that_it_had() {
         assert_eq!(stable(sim).map(|revision| revision.0), Some(number));
     };
     let states = |sim: &Simulation| sim.nodes.values().map(|node| node.machine.state("web")).collect::<Vec<_>>();
-    let good = |sim: &Simulation| states(sim).into_iter().map(|state| state.last_good).collect::<Vec<_>>();
+    let good =
+        |sim: &Simulation| states(sim).into_iter().map(|state| state.record.last_good().cloned()).collect::<Vec<_>>();
     complete(&mut sim, 1);
     let first = good(&sim);
 
@@ -29,7 +30,7 @@ fn content_is_kept_under_the_last_number_that_it_had() {
 
     improve_content(&mut sim);
     complete(&mut sim, 4);
-    assert_eq!(states(&sim).into_iter().map(|state| state.previous_good).collect::<Vec<_>>(), first);
+    assert_eq!(states(&sim).into_iter().map(|state| state.record.previous_good().cloned()).collect::<Vec<_>>(), first);
 
     improve_content(&mut sim);
     complete(&mut sim, 5);

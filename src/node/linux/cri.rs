@@ -57,11 +57,11 @@ pub(super) struct SandboxFilter {
 #[derive(Message)]
 pub(super) struct Sandboxes {
     #[prost(message, repeated, tag = 1)]
-    pub items: Vec<Sandbox>,
+    pub items: Vec<PodSandbox>,
 }
 
 #[derive(Message)]
-pub(super) struct Sandbox {
+pub(super) struct PodSandbox {
     #[prost(string, tag = 1)]
     pub id: String,
     #[prost(int32, tag = 3)]
@@ -98,11 +98,11 @@ pub(super) struct ContainerFilter {
 #[derive(Message)]
 pub(super) struct Containers {
     #[prost(message, repeated, tag = 1)]
-    pub items: Vec<Container>,
+    pub items: Vec<ListedContainer>,
 }
 
 #[derive(Message)]
-pub(super) struct Container {
+pub(super) struct ListedContainer {
     #[prost(string, tag = 1)]
     pub id: String,
     #[prost(string, tag = 2)]

@@ -133,7 +133,7 @@ impl Host for Linux {
         let mut containers: cri::Containers =
             self.call("list containers", "/runtime.v1.RuntimeService/ListContainers", question)?;
         containers.items.sort_by_key(|container| container.created_at);
-        let convert = |container: &cri::Container| Container {
+        let convert = |container: &cri::ListedContainer| Container {
             id: container.id.clone(),
             name: container.name.clone().unwrap_or_default().value,
             state: match container.state {

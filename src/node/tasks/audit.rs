@@ -6,7 +6,7 @@ use std::task::Poll;
 use super::preflight;
 use crate::api::{ContentHash, Drift, Moment, digest};
 use crate::manifest::{Manifest, differences};
-use crate::node::{Error, Node, Store};
+use crate::node::{Error, Layout, Node, Saved, SetFiles};
 use crate::protocol::{Audit, Outcome, Report};
 use crate::text;
 
@@ -23,11 +23,11 @@ pub struct Auditor {
 impl Auditor {
     pub fn tick(&mut self, node: &Node, order: &Audit) -> Result<Poll<Report>, Error> {
         let earlier = self.pending.take();
-        let store = Store::open(node)?;
-        if store.state.in_flight().is_some() {
+        let files = SetFiles::open(node)?;
+        if files.state.in_flight().is_some() {
             return Ok(Poll::Pending);
         }
-        let mut drift = drift(node, &store, order.expected.as_ref())?;
+        let mut drift = drift(node, &files, order.expected.as_ref())?;
         if let (Some(drift), Some(longest)) = (&mut drift, order.longest_message) {
             drift.message = text::clip(&drift.message, longest);
         }
@@ -39,52 +39,52 @@ impl Auditor {
 }
 
 /// `expected` is what the controller believes the manifest to hold.
-pub fn drift(node: &Node, store: &Store, expected: Option<&ContentHash>) -> Result<Option<Drift>, Error> {
-    let paths = &node.site.paths;
-    let path = Path::new(&paths.manifest_dir).join(store.file_name()).display().to_string();
+pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> Result<Option<Drift>, Error> {
+    let (on_node, path) = (Layout::on_node(node.site), node.shown_manifest(&files.file_name()));
     let mut lines = Vec::new();
     let mut manifest = None;
-    match &store.live {
+    match &files.current {
         None => lines.push(format!("{path} has been deleted")),
-        Some(live) if live.hash.is_none() => {
-            let known = store.state.accepted.as_ref().or(store.state.last_good.as_ref());
-            let known = known.and_then(|known| Manifest::parse(known.manifest.as_bytes()));
+        Some(file) if file.hash().is_none() => {
+            let known = files.state.record.baseline().and_then(Saved::manifest);
             let shown =
-                known.zip(live.manifest.as_ref()).map(|(known, now)| differences(known.as_value(), now.as_value()));
+                known.zip(file.manifest.as_ref()).map(|(known, now)| differences(known.as_value(), now.as_value()));
             let shown =
                 shown.filter(|shown| !shown.is_empty()).map(|shown| format!(": {}", text::list(shown, "; ", 4)));
             lines.push(format!("{path} has been changed{}", shown.unwrap_or_default()));
-            manifest = live.manifest.as_ref().map(Manifest::fingerprint);
+            manifest = file.manifest.as_ref().map(Manifest::fingerprint);
         }
-        Some(live) if expected.is_some() && live.hash.as_ref() != expected && store.state.accepted.is_none() => {
+        Some(file) if expected.is_some() && file.hash() != expected && !files.state.record.has_adopted() => {
             lines.push(format!("{path} has been replaced by another revision's"));
         }
-        Some(live) => {
-            for hash in live.hash.iter().filter(|hash| live.text.contains(&format!("/{hash}/volumes/"))) {
-                let directory = Path::new(&paths.resource_dir).join(&node.site.set).join(hash.as_str());
-                let damaged = store.directories().damage(hash)?;
+        Some(file) => {
+            if let Some((hash, pod)) = file.hash().zip(file.manifest.as_ref())
+                && pod.mounts_files_of(hash)
+            {
+                let directory = on_node.directory(hash);
+                let damaged = files.directories().damage(hash)?;
                 lines.extend(
                     damaged
                         .iter()
-                        .map(|file| format!("{} has been changed, added or deleted", directory.join(file).display())),
+                        .map(|path| format!("{} has been changed, added or deleted", directory.join(path).display())),
                 );
             }
         }
     }
-    let live = Path::new(&paths.resource_dir).join(&node.site.set).join("live");
+    let live = on_node.live();
     let is_mounted = |file: &Path| {
-        store.manifest().is_some_and(|pod| {
+        files.manifest().is_some_and(|pod| {
             pod.host_paths().any(|(path, _)| Path::new(path).starts_with(&live) && file.starts_with(path))
         })
     };
-    for (file, expected) in store.state.live_files.iter().filter(|(file, _)| is_mounted(&live.join(file))) {
+    for (file, expected) in files.state.live_files.iter().filter(|(file, _)| is_mounted(&live.join(file))) {
         if node.disk.read(&node.layout.live().join(file)).ok().flatten().is_none_or(|bytes| digest(&bytes) != *expected)
         {
             lines.push(format!("{} has been changed or deleted", live.join(file).display()));
         }
     }
     let repairable = !lines.is_empty();
-    lines.extend(preflight::duplicate(node, store)?);
+    lines.extend(preflight::duplicate(node, files)?);
     let message = text::clip(&text::printable(&text::list(&lines, ". ", 5)), LONGEST_MESSAGE);
     Ok((!lines.is_empty()).then_some(Drift { message, manifest, repairable, time: Moment::default() }))
 }

@@ -5,43 +5,38 @@ use std::path::Path;
 
 use crate::manifest::Manifest;
 use crate::node::disk::At;
-use crate::node::{Error, Node, PathKind, Store};
+use crate::node::{Error, Layout, Node, PathKind, Saved, SetFiles};
 use crate::protocol::{Outcome, Payload, Refusal};
 
 /// Beyond the revision itself, for the state, the manifests and the new pod's first logs.
 const HEADROOM: u64 = 16 << 20;
 
-fn refused(reason: Refusal, message: String) -> Outcome {
-    Outcome::Refused { reason, message }
+/// What was decided at staging no longer holds.
+pub(super) fn changed() -> Outcome {
+    Outcome::refused(Refusal::NodeChanged, "the manifest has changed since it was staged")
 }
 
 /// Whether the manifest directory is ours to change, and would run the pod that we put there.
-pub(super) fn manifests(node: &Node, store: &Store) -> Result<Option<Outcome>, Error> {
-    if store.is_foreign() {
-        return Ok(Some(refused(Refusal::NodeChanged, "the manifest has changed since it was staged".into())));
+pub(super) fn manifests(node: &Node, files: &SetFiles) -> Result<Option<Outcome>, Error> {
+    if files.is_foreign() {
+        return Ok(Some(changed()));
     }
-    Ok(duplicate(node, store)?.map(|message| refused(Refusal::DuplicateManifest, message)))
+    Ok(duplicate(node, files)?.map(|message| Outcome::refused(Refusal::DuplicateManifest, message)))
 }
 
-/// The files that define the set's pod. The kubelet reads every file that is not hidden, whatever its extension.
+/// The names of the files that define the set's pod.
 pub(super) fn definitions(node: &Node) -> Result<Vec<String>, Error> {
-    let (site, directory) = (node.site, &node.layout.manifests);
-    let mut names = node.disk.list(directory).at("list", directory)?;
-    names.retain(|name| {
-        let read = || node.read_manifest(name).ok().flatten().as_deref().and_then(Manifest::parse);
-        !name.starts_with('.') && read().is_some_and(|manifest| manifest.defines(&site.namespace, &site.set))
-    });
-    Ok(names)
+    let defines = |manifest: Manifest| manifest.defines(&node.site.namespace, &node.site.set);
+    Ok(node.read_manifests()?.filter_map(|(name, file)| file.manifest.is_some_and(defines).then_some(name)).collect())
 }
 
 /// Describes a second file that defines the pod.
-pub(super) fn duplicate(node: &Node, store: &Store) -> Result<Option<String>, Error> {
+pub(super) fn duplicate(node: &Node, files: &SetFiles) -> Result<Option<String>, Error> {
     let site = node.site;
-    Ok(definitions(node)?.into_iter().find(|name| *name != store.file_name()).map(|name| {
-        let path = Path::new(&site.paths.manifest_dir).join(name);
+    Ok(definitions(node)?.into_iter().find(|name| *name != files.file_name()).map(|name| {
         format!(
             "{} also defines pod {}/{}, and the kubelet may prefer it; move it out of that directory",
-            path.display(),
+            node.shown_manifest(&name),
             site.namespace,
             site.set
         )
@@ -50,7 +45,7 @@ pub(super) fn duplicate(node: &Node, store: &Store) -> Result<Option<String>, Er
 
 /// A pod whose typed `hostPath` is missing never starts.
 pub(super) fn host_paths(node: &Node, manifest: &Manifest) -> Option<Outcome> {
-    let ours = Path::new(&node.site.paths.resource_dir).join(&node.site.set);
+    let ours = Layout::on_node(node.site).home();
     manifest.host_paths().find_map(|(path, kind)| {
         if let Ok(inner) = Path::new(path).strip_prefix(&ours) {
             // The revision's own directory is about to be written.
@@ -58,7 +53,7 @@ pub(super) fn host_paths(node: &Node, manifest: &Manifest) -> Option<Outcome> {
             let is_there = node.disk.list(&node.layout.live().join(volume)).is_ok_and(|names| !names.is_empty());
             let message =
                 format!("live volume {} is not on the node; it must be in spec.liveVolumes", volume.display());
-            return (!is_there).then(|| refused(Refusal::HostPathMissing, message));
+            return (!is_there).then(|| Outcome::refused(Refusal::HostPathMissing, message));
         }
         let wanted = match kind.trim_end_matches("OrCreate") {
             "Directory" => PathKind::Directory,
@@ -76,7 +71,7 @@ pub(super) fn host_paths(node: &Node, manifest: &Manifest) -> Option<Outcome> {
             Some(found) => format!("is of type {found:?}"),
             None => "does not exist".into(),
         };
-        Some(refused(
+        Some(Outcome::refused(
             Refusal::HostPathMissing,
             format!("hostPath {path} of type {kind} {problem}; create it, or correct the volume"),
         ))
@@ -90,7 +85,7 @@ pub(super) fn space(node: &Node, bytes: u64) -> Result<Option<Outcome>, Error> {
         if free < needed {
             let message =
                 format!("{on_node} has {} KiB free and needs {} KiB; free some space", free >> 10, needed >> 10);
-            return Ok(Some(refused(Refusal::DiskFull, message)));
+            return Ok(Some(Outcome::refused(Refusal::DiskFull, message)));
         }
     }
     Ok(None)
@@ -99,12 +94,11 @@ pub(super) fn space(node: &Node, bytes: u64) -> Result<Option<Outcome>, Error> {
 /// Both the new pod and the one to fall back to must be able to start.
 pub(super) fn images(
     node: &Node,
-    store: &Store,
+    files: &SetFiles,
     manifest: &Manifest,
     payload: &Payload,
 ) -> Result<Option<Outcome>, Error> {
-    let good = store.state.last_good.as_ref().filter(|_| payload.may_fall_back);
-    let good = good.and_then(|good| Manifest::parse(good.manifest.as_bytes()));
+    let good = files.state.record.last_good().filter(|_| payload.may_fall_back).and_then(Saved::manifest);
     // The fallback's images need only be present. Asking the registry for them too would stop an administrator
     // from moving away from a registry that has gone.
     let fallback = good.iter().flat_map(Manifest::images).map(|(image, _)| (image, false));
@@ -116,9 +110,10 @@ pub(super) fn images(
     }
     Ok(match wanted.first() {
         None => None,
-        Some(image) if payload.pulled => {
-            Some(refused(Refusal::ImageMissing, format!("image {image} is not on the node, even after a pull")))
-        }
+        Some(image) if payload.pulled => Some(Outcome::refused(
+            Refusal::ImageMissing,
+            format!("image {image} is not on the node, even after a pull"),
+        )),
         Some(_) => Some(Outcome::NeedsImages(wanted.into_iter().collect())),
     })
 }

@@ -1,19 +1,19 @@
 //! Prune: delete the directories of old revisions.
 
 use crate::api::ContentHash;
-use crate::node::{Error, Node, Store};
+use crate::node::{Error, Node, SetFiles};
 use crate::protocol::{Outcome, Prune, Report};
 
 /// Whatever the order says, this keeps what runs, what is staged and what the node would fall back to.
 pub fn prune(node: &Node, order: &Prune) -> Result<Report, Error> {
-    let mut store = Store::open(node)?;
-    let directories = store.directories();
+    let mut files = SetFiles::open(node)?;
+    let directories = files.directories();
     directories.scratch()?;
-    let state = &store.state;
+    let state = &files.state;
     let is_needed = |hash: &ContentHash| {
         // By text, so that it holds for a manifest that someone has made their own, too.
-        store.live.as_ref().is_some_and(|live| live.text.contains(hash.as_str()))
-            || state.last_good.as_ref().is_some_and(|good| good.hash == *hash || good.manifest.contains(hash.as_str()))
+        files.current.as_ref().is_some_and(|current| current.text.contains(hash.as_str()))
+            || state.record.last_good().is_some_and(|good| good.hash == *hash || good.text.contains(hash.as_str()))
             || state
                 .staged
                 .as_ref()
@@ -26,11 +26,11 @@ pub fn prune(node: &Node, order: &Prune) -> Result<Report, Error> {
         directories.remove(hash)?;
     }
     let left = directories.hashes()?;
-    store.state.directories.retain(|hash, _| left.contains(hash));
-    if let Some(previous) = &store.state.previous_good
-        && !store.has_files_of(previous)?
+    files.state.directories.retain(|hash, _| left.contains(hash));
+    if let Some(previous) = files.state.record.previous_good()
+        && !files.has_files_of(previous)?
     {
-        store.state.previous_good = None;
+        files.state.record.forget_previous();
     }
-    store.report(Outcome::Concluded)
+    files.report(Outcome::Concluded)
 }

@@ -2,9 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::manifest::Manifest;
-use crate::node::disk::At;
-use crate::node::{Error, Node, Store};
+use crate::manifest::{Manifest, ManifestFile, Ownership};
+use crate::node::{Error, Node, SetFiles};
 
 /// Travels in the pod's log, since a manifest may not fit a termination message.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -16,25 +15,23 @@ pub struct Survey {
 }
 
 pub fn survey(node: &Node) -> Result<Survey, Error> {
-    let store = Store::open(node)?;
-    let directory = &node.layout.manifests;
-    let mut survey = Survey::default();
-    for name in node.disk.list(directory).at("list", directory)?.into_iter().filter(|name| !name.starts_with('.')) {
-        let Some(bytes) = node.read_manifest(&name).ok().flatten() else { continue };
-        if Manifest::parse(&bytes).map_or(name == store.file_name(), |manifest| manifest.is_called(&node.site.set)) {
-            survey.files.push((name, crate::text::decode(&bytes).into_owned()));
+    let files = SetFiles::open(node)?;
+    let is_wanted = |(name, file): &(String, ManifestFile)| {
+        file.manifest.as_ref().map_or(*name == files.file_name(), |manifest| manifest.is_called(&node.site.set))
+    };
+    let found = node.read_manifests()?.filter(is_wanted).map(|(name, file)| (name, file.text)).collect();
+    Ok(Survey { files: found, base: if files.is_foreign() { base(&files)? } else { None } })
+}
+
+/// An editor starts from our file, and keeps its marks. kubeadm starts from its own last one.
+fn base(files: &SetFiles) -> Result<Option<String>, Error> {
+    let record = &files.state.record;
+    let start = match (files.manifest().and_then(Manifest::token), files.ownership()) {
+        (Some(_), Some(Ownership::Edited(hash))) => {
+            files.directories().manifest(hash)?.map(|staged| staged.as_value().to_string())
         }
-    }
-    if store.is_foreign() {
-        let ours = store.state.accepted.as_ref().or(store.state.last_good.as_ref()).map(|good| good.manifest.clone());
-        // An editor starts from our file, and keeps its marks. kubeadm starts from its own last one.
-        let is_edit = store.manifest().is_some_and(|manifest| manifest.token().is_some());
-        let staged = store
-            .manifest()
-            .and_then(|manifest| manifest.hash(&node.site.set))
-            .map(|hash| store.directories().manifest(&hash));
-        let staged = staged.transpose()?.flatten().map(|manifest| manifest.as_value().to_string());
-        survey.base = if is_edit { staged.or(ours) } else { store.state.original.clone().or(ours) };
-    }
-    Ok(survey)
+        (Some(_), _) => None,
+        (None, _) => record.other_owners_text().map(String::from),
+    };
+    Ok(start.or_else(|| Some(record.baseline()?.text.clone())))
 }

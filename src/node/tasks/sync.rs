@@ -11,25 +11,25 @@ use serde_json::json;
 use crate::api::ContentHash;
 use crate::node::directories::{Tree, access};
 use crate::node::disk::At;
-use crate::node::{Disk, Error, Layout, Node, Store};
+use crate::node::{Disk, Error, Layout, Node, SetFiles};
 use crate::protocol::{Outcome, Report, SyncOrder};
 use crate::revision::Content;
 
 const CURRENT: &str = "..data";
 
 pub fn sync(node: &Node, order: &SyncOrder, content: &Content) -> Result<Report, Error> {
-    let mut store = Store::open(node)?;
-    if store.state.live_serial.as_ref().is_some_and(|(set, serial)| *set == node.site.set_uid && *serial > order.serial)
+    let mut files = SetFiles::open(node)?;
+    if files.state.live_serial.as_ref().is_some_and(|(set, serial)| *set == node.site.set_uid && *serial > order.serial)
     {
         return Ok(Report::bare(Outcome::Error("the node already has newer live volumes".into())));
     }
     // Saved first, so that an older sync which runs after this one was interrupted is refused too.
-    store.state.live_serial = Some((node.site.set_uid.clone(), order.serial));
-    store.save()?;
+    files.state.live_serial = Some((node.site.set_uid.clone(), order.serial));
+    files.save()?;
     write_volumes(node.disk, &node.layout, content)?;
-    store.state.live_files =
+    files.state.live_files =
         content.files().map(|(file, _)| (format!("{}/{}", file.volume, file.path), file.digest.clone())).collect();
-    store.save()?;
+    files.save()?;
     Ok(Report::bare(Outcome::Concluded))
 }
 

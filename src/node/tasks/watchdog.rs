@@ -9,10 +9,10 @@ use tracing::{info, warn};
 use super::commit::WATCHDOG_PATIENCE;
 use crate::api::{FailureOutcome, Token};
 use crate::manifest::Manifest;
-use crate::node::health::Observation;
+use crate::node::health::RunningPods;
 use crate::node::redact::redact;
-use crate::node::state::{Good, Swap};
-use crate::node::{BootTime, ContainerState, Error, Node, Sandbox, Store, SwapPhase};
+use crate::node::state::Swap;
+use crate::node::{BootTime, ContainerState, Error, Node, Sandbox, Saved, SetFiles, SwapPhase};
 use crate::protocol::Failure;
 use crate::text;
 
@@ -30,14 +30,14 @@ const LOG_BYTES: usize = 1200;
 /// What it remembers here is gathered afresh if lost; what must survive is in the node's state.
 pub struct Watchdog {
     token: Token,
-    trial: Option<Trial>,
+    probation: Option<Probation>,
     /// Why the new pod failed, for as long as a full disk keeps that out of the state.
     unsaved: Option<SwapPhase>,
     restarted_kubelet: bool,
 }
 
 /// The watch on one manifest's pod.
-struct Trial {
+struct Probation {
     manifest: Manifest,
     began: BootTime,
     /// The containers that have passed every check since a time.
@@ -52,122 +52,118 @@ struct Trial {
 
 impl Watchdog {
     pub fn new(token: Token) -> Self {
-        Self { token, trial: None, unsaved: None, restarted_kubelet: false }
+        Self { token, probation: None, unsaved: None, restarted_kubelet: false }
     }
 
     /// Looks once. Ready when this watchdog has no more to do, and its manifest is gone.
     pub fn tick(&mut self, node: &Node) -> Result<Poll<()>, Error> {
-        let mut store = Store::open(node)?;
-        if let Some(swap) = store.state.in_flight().filter(|swap| swap.token == self.token).cloned() {
+        let mut files = SetFiles::open(node)?;
+        if let Some(swap) = files.state.in_flight().filter(|swap| swap.token == self.token).cloned() {
             match self.unsaved.clone().unwrap_or(swap.phase.clone()) {
-                SwapPhase::Restoring { cause, since } => self.restore(node, &mut store, &swap, &cause, &since)?,
-                _ => self.judge(node, &mut store, &swap)?,
+                SwapPhase::Restoring { cause, since } => self.restore(node, &mut files, &swap, &cause, &since)?,
+                _ => self.judge(node, &mut files, &swap)?,
             }
-        } else if let Some(staged) = store.state.staged.as_mut().filter(|staged| staged.token == self.token) {
+        } else if let Some(staged) = files.state.staged.as_mut().filter(|staged| staged.token == self.token) {
             if staged.armed.as_ref().is_some_and(|armed| node.host.now().since(&armed.since) > 2 * WATCHDOG_PATIENCE) {
                 info!("no commit came; standing down");
-                store.state.staged = None;
+                files.state.staged = None;
             } else if !staged.watched {
                 node.host.sandboxes()?;
                 staged.watched = true;
             }
         }
-        store.save()?;
+        files.save()?;
         self.unsaved = None;
-        Ok(if store.state.watched().any(|swap| swap.token == self.token) { Poll::Pending } else { Poll::Ready(()) })
+        Ok(if files.state.watched().any(|swap| swap.token == self.token) { Poll::Pending } else { Poll::Ready(()) })
     }
 
-    fn judge(&mut self, node: &Node, store: &mut Store, swap: &Swap) -> Result<(), Error> {
-        let (Some(live), Some(manifest)) = (&store.live, store.manifest().cloned()) else {
-            return self.fail(node, store, swap, "its manifest was deleted or damaged on the node");
+    fn judge(&mut self, node: &Node, files: &mut SetFiles, swap: &Swap) -> Result<(), Error> {
+        let (Some(current), Some(manifest)) = (&files.current, files.manifest().cloned()) else {
+            return self.fail(node, files, swap, "its manifest was deleted or damaged on the node");
         };
-        if live.hash.as_ref() != Some(&swap.target.hash) {
-            return self.fail(node, store, swap, "its manifest was replaced before it was found healthy");
-        }
-        let good = Good { hash: swap.target.hash.clone(), manifest: live.text.clone() };
-        let trial = Trial::of(&mut self.trial, node, manifest);
-        let (seen, problem) = trial.look(node, swap);
+        let Some(good) = Saved::of(current).filter(|good| good.hash == swap.target.hash) else {
+            return self.fail(node, files, swap, "its manifest was replaced before it was found healthy");
+        };
+        let probation = Probation::of(&mut self.probation, node, manifest);
+        let (seen, problem) = probation.look(node, swap);
         let Some(problem) = problem else {
             info!(revision = %swap.target.revision, "healthy");
-            if store.state.last_good.as_ref().is_some_and(|last| last.hash != good.hash) {
-                store.state.previous_good = store.state.last_good.take();
-            }
-            store.state.last_good = Some(good);
-            store.state.set_phase(SwapPhase::Healthy);
+            files.state.record.proved(good);
+            files.state.set_phase(SwapPhase::Healthy);
             return Ok(());
         };
         let deadline = deadline(swap, Duration::from_secs(swap.old_grace_seconds));
         // With nothing to go back to, giving up early gains nothing, and a quorum may still be forming.
-        let crashing = trial.crash_looping().filter(|_| store.state.last_good.is_some());
+        let crashing = probation.crash_looping().filter(|_| files.state.record.last_good().is_some());
         let cause = match crashing {
             Some(name) => format!("container {name} keeps exiting"),
-            None if trial.is_overdue(node, deadline) => {
+            None if probation.is_overdue(node, deadline) => {
                 format!("not healthy after {} s: {problem}", deadline.as_secs())
             }
             None => return Ok(()),
         };
-        let words = seen.and_then(|seen| last_words(node, store, &seen, trial)).unwrap_or_default();
-        self.fail(node, store, swap, &(cause + &words))
+        let words = seen.and_then(|seen| last_words(node, files, &seen, probation)).unwrap_or_default();
+        self.fail(node, files, swap, &(cause + &words))
     }
 
-    fn fail(&mut self, node: &Node, store: &mut Store, swap: &Swap, cause: &str) -> Result<(), Error> {
+    fn fail(&mut self, node: &Node, files: &mut SetFiles, swap: &Swap, cause: &str) -> Result<(), Error> {
         warn!(revision = %swap.target.revision, %cause, "failed");
         let since = node.host.now();
         self.unsaved = Some(SwapPhase::Restoring { cause: cause.into(), since: since.clone() });
-        self.restore(node, store, swap, cause, &since)
+        self.restore(node, files, swap, cause, &since)
     }
 
     fn restore(
         &mut self,
         node: &Node,
-        store: &mut Store,
+        files: &mut SetFiles,
         swap: &Swap,
         cause: &str,
         since: &BootTime,
     ) -> Result<(), Error> {
-        let conclude = |store: &mut Store, outcome: FailureOutcome, summary: &str| {
+        let conclude = |files: &mut SetFiles, outcome: FailureOutcome, summary: &str| {
             info!(?outcome, "{summary}");
-            store.state.set_phase(SwapPhase::Failed { outcome, message: format!("{summary}. Cause: {cause}") });
+            files.state.set_phase(SwapPhase::Failed { outcome, message: format!("{summary}. Cause: {cause}") });
             Ok(())
         };
-        store.reread()?;
+        files.reread()?;
         // A manifest whose files someone has deleted could never start.
-        let good = store.state.last_good.clone().filter(|good| store.has_files_of(good).unwrap_or(true));
+        let good = files.state.record.last_good().cloned().filter(|good| files.has_files_of(good).unwrap_or(true));
         // The time that matters is the rename's, which a power cut may have put off.
-        let is_restored = good.as_ref().zip(store.live.as_ref()).is_some_and(|(good, live)| good.manifest == live.text);
+        let is_restored = good.as_ref().is_some_and(|good| files.holds(good));
         let since = &if is_restored { since.clone() } else { node.host.now() };
-        let manifest = good.as_ref().and_then(|good| Manifest::parse(good.manifest.as_bytes()));
-        let (Some(good), Some(manifest), false) = (good, manifest, store.is_foreign()) else {
-            let summary = match (store.is_foreign(), swap.gate.may_fall_back) {
+        let manifest = good.as_ref().and_then(Saved::manifest);
+        let (Some(good), Some(manifest), false) = (good, manifest, files.is_foreign()) else {
+            let summary = match (files.is_foreign(), swap.gate.may_fall_back) {
                 (true, _) => "Someone else's manifest is now on the node, and was left alone",
                 (false, true) => "The node has no earlier pod to fall back to, so the manifest was left in place",
                 (false, false) => "The change is one-way (fallback.policy: Never), so the manifest was left in place",
             };
-            return conclude(store, FailureOutcome::LeftInPlace, summary);
+            return conclude(files, FailureOutcome::LeftInPlace, summary);
         };
-        store.state.set_phase(SwapPhase::Restoring { cause: cause.into(), since: since.clone() });
+        files.state.set_phase(SwapPhase::Restoring { cause: cause.into(), since: since.clone() });
         // The cause is saved first if it can be, but a full disk must not keep the bad pod running.
-        if let Err(error) = store.save() {
+        if let Err(error) = files.save() {
             warn!(%error, "falling back all the same");
         }
-        store.reinstate(&good)?;
+        files.reinstate(&good)?;
 
         let bad_grace =
-            store.directories().manifest(&swap.target.hash)?.map_or(Duration::ZERO, |bad| bad.grace_period());
-        let trial = Trial::of(&mut self.trial, node, manifest);
-        let (seen, problem) = trial.look(node, swap);
+            files.directories().manifest(&swap.target.hash)?.map_or(Duration::ZERO, |bad| bad.grace_period());
+        let probation = Probation::of(&mut self.probation, node, manifest);
+        let (seen, problem) = probation.look(node, swap);
         let kubelet = if self.restarted_kubelet { ". The kubelet had to be restarted" } else { "" };
         match problem {
             None => {
-                conclude(store, FailureOutcome::FellBack, &format!("The node fell back to its last good pod{kubelet}"))
+                conclude(files, FailureOutcome::FellBack, &format!("The node fell back to its last good pod{kubelet}"))
             }
-            Some(problem) if trial.is_overdue(node, deadline(swap, bad_grace + START_PATIENCE)) => {
+            Some(problem) if probation.is_overdue(node, deadline(swap, bad_grace + START_PATIENCE)) => {
                 let summary =
                     format!("The last good manifest is back, but its pod is not healthy either ({problem}){kubelet}");
-                conclude(store, FailureOutcome::FallbackFailed, &summary)
+                conclude(files, FailureOutcome::FallbackFailed, &summary)
             }
             Some(_) => {
-                let waited = node.host.now().since(&trial.began);
+                let waited = node.host.now().since(&probation.began);
                 match seen.filter(|seen| is_kubelet_late(seen, waited, bad_grace)) {
                     Some(seen) => self.rescue(node, swap, since, &seen.others),
                     None => Ok(()),
@@ -201,7 +197,7 @@ fn deadline(swap: &Swap, extra: Duration) -> Duration {
 }
 
 /// Whether a working kubelet would have acted on the restored manifest by now.
-fn is_kubelet_late(seen: &Observation, waited: Duration, grace: Duration) -> bool {
+fn is_kubelet_late(seen: &RunningPods, waited: Duration, grace: Duration) -> bool {
     let patience = match &seen.others[..] {
         [] if seen.own.is_some() => return false,
         [] => grace.saturating_add(START_PATIENCE),
@@ -211,9 +207,9 @@ fn is_kubelet_late(seen: &Observation, waited: Duration, grace: Duration) -> boo
     waited > patience
 }
 
-impl Trial {
+impl Probation {
     fn of<'a>(slot: &'a mut Option<Self>, node: &Node, manifest: Manifest) -> &'a mut Self {
-        slot.take_if(|trial| trial.manifest != manifest);
+        slot.take_if(|probation| probation.manifest != manifest);
         slot.get_or_insert_with(|| Self {
             manifest,
             began: node.host.now(),
@@ -225,8 +221,8 @@ impl Trial {
     }
 
     /// What the runtime shows, and what is wrong; nothing once the pod has been healthy through the soak.
-    fn look(&mut self, node: &Node, swap: &Swap) -> (Option<Observation>, Option<String>) {
-        let seen = match Observation::of(node.host, &self.manifest) {
+    fn look(&mut self, node: &Node, swap: &Swap) -> (Option<RunningPods>, Option<String>) {
+        let seen = match RunningPods::of(node.host, &self.manifest) {
             Ok(seen) => seen,
             Err(error) => {
                 self.healthy = None;
@@ -253,7 +249,7 @@ impl Trial {
         (Some(seen), problem)
     }
 
-    fn count_exits(&mut self, node: &Node, seen: &Observation) {
+    fn count_exits(&mut self, node: &Node, seen: &RunningPods) {
         let is_crowded = seen.own.is_some() && seen.is_another_running();
         if std::mem::replace(&mut self.was_crowded, is_crowded) || is_crowded {
             self.excused.extend(seen.containers().map(|container| container.id.clone()));
@@ -286,9 +282,9 @@ impl Trial {
 }
 
 /// The exit code and last lines of the container that is most likely at fault, ready to follow a cause.
-fn last_words(node: &Node, store: &Store, seen: &Observation, trial: &Trial) -> Option<String> {
+fn last_words(node: &Node, files: &SetFiles, seen: &RunningPods, probation: &Probation) -> Option<String> {
     let suspects =
-        seen.containers().filter(|container| trial.crash_looping().is_none_or(|name| name == container.name));
+        seen.containers().filter(|container| probation.crash_looping().is_none_or(|name| name == container.name));
     let (container, words) = suspects
         .filter_map(|container| Some((container, node.host.last_words(container)?)))
         .max_by_key(|(_, words)| words.exit_code.map_or(1, |code| if code == 0 { 0 } else { 2 }))?;
@@ -296,7 +292,7 @@ fn last_words(node: &Node, store: &Store, seen: &Observation, trial: &Trial) -> 
         words.exit_code.map(|code| format!("; {} exited with code {code}", container.name)).unwrap_or_default();
     // Redacted before it is cut, and left out if the secrets cannot be read.
     let log =
-        store.directories().secrets().map(|secrets| text::printable(&redact(&words.log, &secrets))).unwrap_or_default();
+        files.directories().secrets().map(|secrets| text::printable(&redact(&words.log, &secrets))).unwrap_or_default();
     let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
     let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
     if !tail.is_empty() {

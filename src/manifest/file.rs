@@ -1,0 +1,77 @@
+//! A file in the kubelet's directory, and whose it is.
+
+use super::Manifest;
+use crate::api::ContentHash;
+use crate::text;
+
+pub struct ManifestFile {
+    pub text: String,
+    /// `None` if the file is not a manifest at all.
+    pub manifest: Option<Manifest>,
+    pub ownership: Ownership,
+}
+
+/// What a file is to one set.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ownership {
+    /// Written for the set with this content, and it still says the same.
+    Sealed(ContentHash),
+    /// Taken over as holding this content. Nothing in the file says so: only its node's record does.
+    Adopted(ContentHash),
+    /// Written for the set with this content, and changed since. It may still mount that content's files.
+    Edited(ContentHash),
+    /// Another owner's, or too damaged to tell.
+    Foreign,
+}
+
+impl ManifestFile {
+    /// Judges the file by its own marks.
+    pub fn parse(bytes: &[u8], set: &str) -> Self {
+        let manifest = Manifest::parse(bytes);
+        let ownership = manifest.as_ref().map_or(Ownership::Foreign, |manifest| manifest.ownership(set));
+        Self { text: text::decode(bytes).into_owned(), manifest, ownership }
+    }
+
+    /// The content that it holds, if it is as the set left it.
+    pub fn hash(&self) -> Option<&ContentHash> {
+        match &self.ownership {
+            Ownership::Sealed(hash) | Ownership::Adopted(hash) => Some(hash),
+            Ownership::Edited(_) | Ownership::Foreign => None,
+        }
+    }
+
+    /// Whether a file of `text` would be the same to the kubelet. A new comment or layout is no edit.
+    pub(crate) fn says(&self, text: &str) -> bool {
+        self.text == text || (self.manifest.is_some() && Manifest::parse(text.as_bytes()) == self.manifest)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::labels;
+    use crate::manifest::yaml;
+
+    #[test]
+    fn a_file_is_judged_by_what_the_kubelet_reads_in_it() {
+        let hash = ContentHash::of(b"content");
+        let metadata = json!({"name": "web", "labels": {labels::SET: "web"}, "annotations": {labels::HASH: hash}});
+        let pod = json!({"kind": "Pod", "metadata": metadata, "spec": {"containers": [{"image": "web:1"}]}});
+        let sealed = Manifest::from(pod).sealed(&"token".into());
+        let as_yaml = yaml::write(Manifest::parse(sealed.as_bytes()).unwrap().as_value()).unwrap();
+        for (text, expected) in [
+            (sealed.clone(), Ownership::Sealed(hash.clone())),
+            (format!("\u{feff}# ours\n{as_yaml}").replace('\n', "\r\n"), Ownership::Sealed(hash.clone())),
+            (sealed.replace("web:1", "web:2"), Ownership::Edited(hash.clone())),
+            (sealed.replace(labels::SEAL, "other"), Ownership::Edited(hash.clone())),
+            (sealed.replace("\"web\"", "\"db\""), Ownership::Foreign),
+            (sealed[..sealed.len() - 5].to_owned(), Ownership::Foreign),
+            (format!("kind: Pod\n# {}\n", sealed.replace('\n', "")), Ownership::Foreign),
+            (String::new(), Ownership::Foreign),
+        ] {
+            assert_eq!(ManifestFile::parse(text.as_bytes(), "web").ownership, expected, "{text}");
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Where a set's files are on a node.
+//!
+//! ```text
+//! <manifestDir>/<set>.yaml                    the static pod
+//! <manifestDir>/<set>.watchdog-<token>.yaml   during a swap
+//! <manifestDir>/.<set>.last-good              during a swap, so that falling back needs no free space
+//! <resourceDir>/<set>/state.json
+//! <resourceDir>/<set>/<hash>/                 pod.json, revision.json, volumes/<volume>/<path>
+//! <resourceDir>/<set>/live/<volume>/          the live volumes
+//! ```
+
+use std::path::PathBuf;
+
+use crate::api::{ContentHash, Token};
+use crate::protocol::{Site, pod};
+
+/// The node's two directories, as some process finds them.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub set: String,
+    pub manifests: PathBuf,
+    pub resources: PathBuf,
+}
+
+impl Layout {
+    /// As one of the operator's pods has them mounted.
+    pub fn in_pod(set: &str) -> Self {
+        Self { set: set.into(), manifests: pod::MANIFESTS.into(), resources: pod::RESOURCES.into() }
+    }
+
+    /// As the node itself has them, which is how manifests and messages name them.
+    pub(super) fn on_node(site: &Site) -> Self {
+        let paths = &site.paths;
+        Self { set: site.set.clone(), manifests: (&paths.manifest_dir).into(), resources: (&paths.resource_dir).into() }
+    }
+
+    /// The manifest's name, unless it was adopted under another.
+    pub(super) fn file_name(&self) -> String {
+        format!("{}.yaml", self.set)
+    }
+
+    pub fn manifest(&self) -> PathBuf {
+        self.manifests.join(self.file_name())
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.resources.join(&self.set)
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.home().join("state.json")
+    }
+
+    pub fn live(&self) -> PathBuf {
+        self.home().join("live")
+    }
+
+    pub fn directory(&self, hash: &ContentHash) -> PathBuf {
+        self.home().join(hash.as_str())
+    }
+
+    pub(super) fn spare(&self) -> PathBuf {
+        self.manifests.join(format!(".{}.last-good", self.set))
+    }
+
+    pub(super) fn watchdog(&self, token: &Token) -> String {
+        format!("{}.watchdog-{token}.yaml", self.set)
+    }
+
+    /// Whether a file in the manifest directory is one of the helpers of a swap, or a draft.
+    pub(super) fn is_helper(&self, name: &str) -> bool {
+        let rest = name.trim_start_matches('.').strip_prefix(&self.set).unwrap_or_default();
+        rest.starts_with(".watchdog-")
+            || (name.starts_with('.') && [".yaml.new", ".last-good", ".last-good.new"].contains(&rest))
+    }
+}
