@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Outcome, worker};
 use crate::api::{ContentHash, Paths};
-use crate::node::linux::{Files, Linux};
+use crate::node::linux::{Linux, LinuxDisk};
 use crate::node::{Disk, Layout, Node, NodeState, SetFiles, SwapPhase, tasks};
 use crate::protocol::Standing;
 use crate::text;
@@ -71,7 +71,7 @@ impl Place {
     fn sets(&self, named: Option<String>) -> Result<Vec<String>, String> {
         let directory = self.path(&self.resource_dir);
         let mut sets =
-            Files.list(&directory).map_err(|error| format!("cannot list {}: {error}", directory.display()))?;
+            LinuxDisk.list(&directory).map_err(|error| format!("cannot list {}: {error}", directory.display()))?;
         // A directory that cannot be searched is kept, so that the error to come says to run as root.
         sets.retain(|set| {
             directory.join(set).is_dir() && directory.join(set).join("state.json").try_exists().unwrap_or(true)
@@ -96,7 +96,7 @@ impl Place {
             NodeState::decode(&path, &bytes)?.site.ok_or(format!("{path} does not say where the manifest is"))?;
         layout.manifests = self.path(&site.paths.manifest_dir);
         let host = Linux::new(&site, &self.root)?;
-        work(&Node { site: &site, layout, disk: &Files, host: &host })
+        work(&Node { site: &site, layout, disk: &LinuxDisk, host: &host })
     }
 }
 

@@ -17,7 +17,7 @@ use crate::api::{InputSpec, Paths, StaticPodSet, is_dns_subdomain};
 use crate::cache::NodeView;
 use crate::manifest::Reference;
 use crate::manifest::yaml::Unreadable;
-use crate::node::linux::Files;
+use crate::node::linux::LinuxDisk;
 use crate::node::{Layout, tasks};
 use crate::revision::{Content, Observed, Recipe, Rendered, assemble, assemble_live, inputs_of};
 use crate::text;
@@ -165,7 +165,7 @@ fn write_out(root: &Path, paths: &Paths, rendered: &Rendered, live: &Content) ->
     let (manifest, home) = (layout.manifest(), layout.home());
     let has_group = !rendered.pod["spec"]["securityContext"]["fsGroup"].is_null();
     let hint = if has_group { "; giving files the pod's fsGroup takes root" } else { "" };
-    if !tasks::provision(&Files, &layout, rendered, live).map_err(|error| format!("{error}{hint}"))? {
+    if !tasks::provision(&LinuxDisk, &layout, rendered, live).map_err(|error| format!("{error}{hint}"))? {
         return Err(format!(
             "{} is there already, and differs; remove it, or choose another directory",
             manifest.display()

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::Outcome;
-use crate::node::linux::{Files, Linux};
+use crate::node::linux::{Linux, LinuxDisk};
 use crate::node::tasks::{self, Auditor, Watchdog};
 use crate::node::{Error, Layout, Node};
 use crate::protocol::{FormatError, Order, Report, Task, pod};
@@ -23,7 +23,7 @@ fn with_node<T>(work: impl FnOnce(&Node, &Task) -> T) -> Outcome<T> {
     let order = std::env::var(Order::VARIABLE).map_err(|_| "this command runs only in the operator's own pods")?;
     let Order { site, task } = Order::decode(&order)?;
     let host = Linux::new(&site, pod::HOST)?;
-    Ok(work(&Node { site: &site, layout: Layout::in_pod(&site.set), disk: &Files, host: &host }, &task))
+    Ok(work(&Node { site: &site, layout: Layout::in_pod(&site.set), disk: &LinuxDisk, host: &host }, &task))
 }
 
 /// The guard's readiness probe.

@@ -20,15 +20,15 @@ pub enum Ownership {
     Adopted(ContentHash),
     /// Written for the set with this content, and changed since. It may still mount that content's files.
     Edited(ContentHash),
-    /// Another owner's, or too damaged to tell.
-    Foreign,
+    /// It bears no marks of the set: it is another owner's, or too damaged to tell.
+    Unmarked,
 }
 
 impl ManifestFile {
     /// Judges the file by its own marks.
     pub fn parse(bytes: &[u8], set: &str) -> Self {
         let manifest = Manifest::parse(bytes);
-        let ownership = manifest.as_ref().map_or(Ownership::Foreign, |manifest| manifest.ownership(set));
+        let ownership = manifest.as_ref().map_or(Ownership::Unmarked, |manifest| manifest.ownership(set));
         Self { text: text::decode(bytes).into_owned(), manifest, ownership }
     }
 
@@ -36,7 +36,7 @@ impl ManifestFile {
     pub fn hash(&self) -> Option<&ContentHash> {
         match &self.ownership {
             Ownership::Sealed(hash) | Ownership::Adopted(hash) => Some(hash),
-            Ownership::Edited(_) | Ownership::Foreign => None,
+            Ownership::Edited(_) | Ownership::Unmarked => None,
         }
     }
 
@@ -66,10 +66,10 @@ mod tests {
             (format!("\u{feff}# ours\n{as_yaml}").replace('\n', "\r\n"), Ownership::Sealed(hash.clone())),
             (sealed.replace("web:1", "web:2"), Ownership::Edited(hash.clone())),
             (sealed.replace(labels::SEAL, "other"), Ownership::Edited(hash.clone())),
-            (sealed.replace("\"web\"", "\"db\""), Ownership::Foreign),
-            (sealed[..sealed.len() - 5].to_owned(), Ownership::Foreign),
-            (format!("kind: Pod\n# {}\n", sealed.replace('\n', "")), Ownership::Foreign),
-            (String::new(), Ownership::Foreign),
+            (sealed.replace("\"web\"", "\"db\""), Ownership::Unmarked),
+            (sealed[..sealed.len() - 5].to_owned(), Ownership::Unmarked),
+            (format!("kind: Pod\n# {}\n", sealed.replace('\n', "")), Ownership::Unmarked),
+            (String::new(), Ownership::Unmarked),
         ] {
             assert_eq!(ManifestFile::parse(text.as_bytes(), "web").ownership, expected, "{text}");
         }

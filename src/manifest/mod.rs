@@ -9,8 +9,8 @@ pub mod patch;
 mod pod;
 pub mod yaml;
 
+pub use compare::differences;
 pub(crate) use compare::template_of;
-pub use compare::{Difference, differences};
 pub use expand::{Facts, Reference};
 pub use file::{ManifestFile, Ownership};
 pub use invalid::Invalid;

@@ -70,7 +70,7 @@ impl Manifest {
         match self.hash(set) {
             Some(hash) if is_intact() => Ownership::Sealed(hash),
             Some(hash) => Ownership::Edited(hash),
-            None => Ownership::Foreign,
+            None => Ownership::Unmarked,
         }
     }
 

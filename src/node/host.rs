@@ -45,7 +45,7 @@ impl BootTime {
     }
 
     /// Whether this time, which is of the current boot, comes after `other`.
-    pub fn is_after(&self, other: &Self) -> bool {
+    pub(super) fn is_after(&self, other: &Self) -> bool {
         self.boot != other.boot || self.millis > other.millis
     }
 }

@@ -21,7 +21,7 @@ pub mod tasks;
 pub use disk::{Access, Disk, Lock};
 pub use host::{BootTime, Container, ContainerState, Host, LastWords, PathKind, Sandbox};
 pub use layout::Layout;
-pub use record::Saved;
+use record::Saved;
 pub use set_files::SetFiles;
 pub use state::{NodeState, SwapPhase};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::NodeState;
+use axum::extract::State;
 use axum::routing::get;
 use http::{StatusCode, Uri};
 use rustls::RootCertStore;
@@ -51,7 +51,7 @@ pub async fn serve(options: Options) -> std::io::Result<()> {
     axum::serve(listener, Router::new().route("/readyz", get(answer)).with_state(Arc::new(options))).await
 }
 
-async fn answer(NodeState(options): NodeState<Arc<Options>>) -> (StatusCode, String) {
+async fn answer(State(options): State<Arc<Options>>) -> (StatusCode, String) {
     match tokio::time::timeout(Duration::from_secs(options.timeout), check(&options)).await {
         Ok(Ok(())) => (StatusCode::OK, "ok\n".into()),
         Ok(Err(problem)) => (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"),

@@ -154,15 +154,15 @@ mod tests {
     #[test]
     fn an_adopted_file_is_ours_for_as_long_as_it_is_the_way_back() {
         let (mut record, hash) = (ManifestRecord::default(), ContentHash::of(b"content"));
-        assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Foreign);
+        assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Unmarked);
         record.adopt(&file(THEIRS), Some(hash.clone()), true);
         let commented = format!("# a note\n{THEIRS}");
         assert_eq!(record.recognise(file(&commented)).ownership, Ownership::Adopted(hash.clone()));
-        assert_eq!(record.recognise(file(&format!("{THEIRS}spec: {{}}\n"))).ownership, Ownership::Foreign);
+        assert_eq!(record.recognise(file(&format!("{THEIRS}spec: {{}}\n"))).ownership, Ownership::Unmarked);
         record.swapped(true);
         assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Adopted(hash));
         record.swapped(false);
-        assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Foreign);
+        assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Unmarked);
         assert_eq!(record.other_owners_text(), Some(THEIRS));
     }
 
@@ -180,6 +180,6 @@ mod tests {
             assert_eq!(record.last_good().unwrap().hash, hash);
             assert_eq!(record.other_owners_text(), None);
         }
-        assert_eq!(record.recognise(file("[other damage")).ownership, Ownership::Foreign);
+        assert_eq!(record.recognise(file("[other damage")).ownership, Ownership::Unmarked);
     }
 }

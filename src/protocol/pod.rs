@@ -184,3 +184,77 @@ fn pod(name: &str, site: &Site, role: Role, spec: PodSpec) -> Pod {
 fn words(words: &[&str]) -> Vec<String> {
     words.iter().map(ToString::to_string).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::api::Paths;
+
+    fn site() -> Site {
+        let paths = Paths { manifest_dir: "/m".into(), resource_dir: "/r".into(), ..Paths::default() };
+        Site {
+            set: "web".into(),
+            set_uid: "uid".into(),
+            namespace: "ns".into(),
+            node: "n1".into(),
+            node_ip: None,
+            paths,
+        }
+    }
+
+    /// Each task, with its role, whether it may write, and the Secret that it gets.
+    fn tasks() -> Vec<(Order, &'static str, bool, Option<&'static str>)> {
+        let payload =
+            json!({"target": {"revision": 3, "hash": "h"}, "facts": {}, "mayFallBack": true, "pulled": false});
+        let gate = json!({
+            "minReadySeconds": 0, "deadlineSeconds": 1, "mayFallBack": true, "mayRestartKubelet": true, "image": "i",
+        });
+        let tasks = [
+            (json!({"stage": {"attempt": "a", "payload": payload}}), "stage", true, Some("web-revision-3")),
+            (json!({"stage": {"attempt": "a"}}), "stage", true, None),
+            (json!({"commit": {"token": "t", "permit": "broken", "gate": gate}}), "commit", true, None),
+            (json!({"watch": "t"}), "watchdog", true, None),
+            (json!({"prune": {"keep": []}}), "prune", true, None),
+            (json!({"sync": {"serial": 1, "hash": "h"}}), "sync", true, Some("web-live-h")),
+            (json!({"guard": {}}), "guard", false, None),
+            (json!({"audit": {}}), "audit", false, None),
+            (json!("survey"), "survey", false, None),
+        ];
+        let order = |task| Order { site: site(), task: serde_json::from_value(task).unwrap() };
+        tasks.into_iter().map(|(task, role, writes, secret)| (order(task), role, writes, secret)).collect()
+    }
+
+    #[test]
+    fn each_role_gets_its_order_and_only_what_it_needs() {
+        for (order, role, writes, secret) in tasks() {
+            let pod = json!(for_order("name", &order, "operator:1"));
+            let (spec, worker) = (&pod["spec"], &pod["spec"]["containers"][0]);
+            assert_eq!(pod["metadata"]["labels"], json!({labels::SET: "web", labels::ROLE: role}));
+            assert_eq!(Order::decode(worker["env"][0]["value"].as_str().unwrap()).unwrap(), order);
+            assert_eq!(spec["automountServiceAccountToken"], false, "{role}");
+            let writable = worker["volumeMounts"].as_array().unwrap().iter().filter(|mount| mount["readOnly"] != true);
+            let writable: Vec<&Value> = writable.map(|mount| &mount["mountPath"]).collect();
+            assert_eq!(writable, if writes { &[MANIFESTS, RESOURCES][..] } else { &[] }, "{role}");
+            assert_eq!(spec["volumes"][3]["secret"]["secretName"].as_str(), secret, "{role}");
+            assert_eq!(spec["hostPID"] == true, role == "watchdog", "{role}");
+            assert_eq!(worker["securityContext"]["appArmorProfile"].is_object(), role == "watchdog", "{role}");
+            assert_eq!(spec["priority"] == 2_000_001_000, role == "watchdog", "{role}");
+            assert_eq!(worker["readinessProbe"].is_object(), role == "guard", "{role}");
+            assert_eq!(spec["restartPolicy"] == "OnFailure", ["watchdog", "guard", "audit"].contains(&role), "{role}");
+        }
+    }
+
+    #[test]
+    fn a_pull_gives_the_users_images_nothing_of_the_node() {
+        let pod = json!(for_pull("name", &site(), &[("a:1", false), ("b", true)], "operator:1"));
+        assert_eq!(pod["spec"]["volumes"], json!([{"name": "program", "emptyDir": {}}]));
+        for (index, (image, policy)) in [("a:1", "IfNotPresent"), ("b", "Always")].into_iter().enumerate() {
+            let container = &pod["spec"]["containers"][index];
+            assert_eq!([&container["image"], &container["imagePullPolicy"]], [image, policy]);
+            assert_eq!(container["securityContext"]["runAsUser"], 65532);
+            assert_eq!(container["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
+        }
+    }
+}

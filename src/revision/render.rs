@@ -34,7 +34,7 @@ impl Document {
     }
 
     /// The template with the node's patches applied, and the node's facts with its variables added.
-    pub fn specialize(&self, facts: &Facts) -> Result<(Value, Facts), Invalid> {
+    fn specialize(&self, facts: &Facts) -> Result<(Value, Facts), Invalid> {
         let (mut template, mut answers) = (self.template.clone(), facts.clone());
         answers.define(&self.vars);
         for (index, variant) in self.overrides.iter().enumerate().filter(|(index, _)| facts.is_overridden_by(*index)) {
@@ -48,7 +48,7 @@ impl Document {
     }
 
     /// The template as a pod, whose revisioned volumes have yet to be given a source.
-    pub(crate) fn bare_pod(&self, hash: &ContentHash) -> Value {
+    pub(super) fn bare_pod(&self, hash: &ContentHash) -> Value {
         let map = |value: &Value| json!(value.as_object().cloned().unwrap_or_default());
         let mut metadata = json!({
             "name": self.name,
@@ -63,7 +63,7 @@ impl Document {
 
 impl Content {
     /// The same content with nothing left that depends on the node.
-    pub(crate) fn resolve(&self, facts: &Facts) -> Result<Self, Invalid> {
+    pub(super) fn resolve(&self, facts: &Facts) -> Result<Self, Invalid> {
         let whole = &self.document;
         let (template, mut answers) = whole.specialize(facts)?;
         let template = expand::expand(&template, &answers).map_err(|invalid| invalid.within("spec.template"))?;
@@ -154,6 +154,6 @@ impl Content {
     }
 }
 
-pub(crate) fn list<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+pub(super) fn list<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
     object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }

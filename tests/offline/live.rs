@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde_json::{Value, json};
-use static_pod_operator::node::linux::{Files, Linux};
+use static_pod_operator::node::linux::{Linux, LinuxDisk};
 use static_pod_operator::node::{Access, Disk, Layout, Lock, Node, tasks};
 use static_pod_operator::protocol::{Outcome, SyncOrder};
 use static_pod_operator::reconcilers::objects::site;
@@ -31,7 +31,7 @@ impl Observed {
 macro_rules! forward {
     ($($name:ident($($argument:ident: $kind:ty),*) -> $result:ty;)*) => {
         $(fn $name(&self, $($argument: $kind),*) -> io::Result<$result> {
-            self.after(Files.$name($($argument),*))
+            self.after(LinuxDisk.$name($($argument),*))
         })*
     };
 }
@@ -83,5 +83,5 @@ fn files_change_together_and_never_go_back() {
     fs::write(disk.volume.join("key"), "replaced").unwrap();
     sync(3, json!({"cert": "3", "key": "3"}));
     assert_eq!(disk.seen.take().pop().unwrap(), ["3", "3", ""]);
-    assert_eq!(Files.list(&disk.volume).unwrap().len(), 4);
+    assert_eq!(LinuxDisk.list(&disk.volume).unwrap().len(), 4);
 }

@@ -9,7 +9,8 @@ mod survey;
 
 pub(super) use command::{Options, run};
 pub use generalize::{NodePod, adopt};
-pub use import::{Imported, import};
+use import::Imported;
+pub use import::import;
 pub use merge::{ChangedManifest, Merged, merge};
 
 use serde_json::{Value, json};

@@ -16,7 +16,7 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint};
 
-use super::files::{Files, resolve};
+use super::disk::{LinuxDisk, resolve};
 use super::{cri, probes, procfs};
 use crate::api::{NodeName, Token, digest, labels};
 use crate::manifest::{Probe, ProbeAction};
@@ -226,7 +226,7 @@ impl Host for Linux {
     }
 
     fn read_file(&self, path: &str) -> Option<Vec<u8>> {
-        Files.read(&resolve(&self.root, path)?).ok().flatten()
+        LinuxDisk.read(&resolve(&self.root, path)?).ok().flatten()
     }
 
     fn silent_peers(&self, peers: &[Peer], ports: &[u16]) -> Vec<NodeName> {

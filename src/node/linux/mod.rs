@@ -1,10 +1,10 @@
 //! [`Disk`](super::Disk) and [`Host`](super::Host) on a real node.
 
 mod cri;
-mod files;
+mod disk;
 mod host;
 pub mod probes;
 mod procfs;
 
-pub use files::Files;
+pub use disk::LinuxDisk;
 pub use host::Linux;

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use static_pod_operator::api::labels::{self, Role};
 use static_pod_operator::api::{Paths, digest};
 use static_pod_operator::manifest::Manifest;
-use static_pod_operator::node::linux::Files;
+use static_pod_operator::node::linux::LinuxDisk;
 use static_pod_operator::node::tasks::{self, Watchdog};
 use static_pod_operator::node::{Disk, Error, Layout, Node};
 use static_pod_operator::protocol::{Order, Report, Site, Task};
@@ -105,7 +105,12 @@ impl Kubelet {
         let (manifests, resources) = (directory(&site.paths.manifest_dir), directory(&site.paths.resource_dir));
         let operand = self.operands.get(&site.set);
         let host = FakeHost { shared: &self.shared, machine: &self.machine, operand, now: self.now };
-        task(&Node { site, layout: Layout { set: site.set.clone(), manifests, resources }, disk: &Files, host: &host })
+        task(&Node {
+            site,
+            layout: Layout { set: site.set.clone(), manifests, resources },
+            disk: &LinuxDisk,
+            host: &host,
+        })
     }
 
     /// Takes a pod that runs to completion one step on. Returns whether there is more to do.
@@ -177,7 +182,7 @@ impl Kubelet {
     fn run_manifests(&mut self) -> bool {
         let directory = self.machine.path(&Paths::default().manifest_dir);
         let (mut watchdogs, mut wanted) = (BTreeMap::new(), BTreeMap::new());
-        for file_name in Files.list(&directory).unwrap().into_iter().filter(|name| !name.starts_with('.')) {
+        for file_name in LinuxDisk.list(&directory).unwrap().into_iter().filter(|name| !name.starts_with('.')) {
             let file = fs::read_to_string(directory.join(&file_name)).unwrap_or_default();
             let pod: Value = serde_json::from_str(&file).unwrap_or_default();
             match role(&pod) {

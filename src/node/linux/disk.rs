@@ -12,7 +12,7 @@ const LARGEST_FILE: u64 = 10 << 20;
 /// As in the kernel.
 const MOST_LINKS: usize = 40;
 
-pub struct Files;
+pub struct LinuxDisk;
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
@@ -21,7 +21,7 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-impl Disk for Files {
+impl Disk for LinuxDisk {
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>> {
         let Some(metadata) = unless_missing(fs::metadata(path))? else { return Ok(None) };
         // Opening a pipe would wait for ever, with the lock held.
