@@ -148,7 +148,7 @@ impl Bench {
     }
 
     pub fn live(&self) -> Option<ContentHash> {
-        self.machine.manifests.get(SET).map(|manifest| manifest.hash.clone())
+        self.machine.manifests.get(SET)?.hash.clone()
     }
 
     pub fn state(&self) -> NodeState {

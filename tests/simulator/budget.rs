@@ -70,6 +70,11 @@ impl Budget {
         }
     }
 
+    /// If the node's pod now stops, that is a person's doing.
+    pub fn excuse(&mut self, set: &str, node: &NodeName) {
+        self.has_disrupted.remove(&(set.to_owned(), node.clone()));
+    }
+
     pub fn observe(&mut self, node: &Kubelet) {
         for set in node.machine.manifests.keys().filter(|set| node.machine.is_serving(set)) {
             self.last_served.insert((set.clone(), node.machine.name.clone()), node.machine.now);

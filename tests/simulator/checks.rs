@@ -18,8 +18,9 @@ use crate::api::Api;
 use crate::budget::{Budget, Swap};
 use crate::executor::Executed;
 use crate::journal::Journal;
-use crate::machine::{Definition, Machine};
+use crate::machine::{Author, Definition, Machine};
 use crate::operand::SECRET;
+use crate::ownership::{Before, Ownership};
 
 /// What the status said when a node was told to commit.
 struct Commit {
@@ -33,6 +34,7 @@ struct Commit {
 #[derive(Default)]
 pub struct Checks {
     pub budget: Budget,
+    pub ownership: Ownership,
     /// No fault is injected, and every revision is good.
     pub is_calm: bool,
     pub has_two_leaders: bool,
@@ -139,6 +141,7 @@ impl Checks {
             let Some(new) = &change.object else { continue };
             let old = self.sets.insert(change.name.clone(), new.clone());
             self.budget.follow(new);
+            self.ownership.follow(new);
             let Some(old) = old.filter(|old| old.metadata.uid == new.metadata.uid) else { continue };
             self.publication(&old, new);
             let is_degraded = new.status().condition("Degraded").is_some_and(Condition::is_true);
@@ -259,13 +262,23 @@ impl Checks {
         }
     }
 
-    pub fn after_task(&mut self, api: &Api, swap: &Swap, before: Option<&Definition>, journal: &Journal) {
+    /// A person has changed the set's files on the machine.
+    pub fn excuse(&mut self, machine: &Machine, set: &str) {
+        self.budget.excuse(set, &machine.name);
+        self.ownership.excuse(machine, set);
+        if !machine.manifests.contains_key(set) {
+            self.installed.remove(&(machine.name.clone(), set.into()));
+        }
+    }
+
+    pub fn after_task(&mut self, api: &Api, swap: &Swap, before: &Before, journal: &Journal) {
         let (machine, site) = (&swap.node.machine, &swap.order.site);
         let (name, after) = (&machine.name, machine.manifests.get(&site.set));
-        if before.map(|before| &before.token) == after.map(|after| &after.token) {
+        if before.manifest.as_ref().map(|before| &before.bytes) == after.map(|after| &after.bytes) {
             return;
         }
         let Task::Commit(order) = &swap.order.task else { panic!("only a commit may change the manifest on {name}") };
+        self.ownership.after_commit(machine, &site.set, order, before, journal);
         let commit = &self.commits[&order.token];
         let is_same_node = api.nodes.get(name.as_str()).map(|node| &node.uid) == commit.node_uid.as_ref();
         if let Some(set) = api.sets.get(&site.set).filter(|set| set.uid() == site.set_uid && is_same_node) {
@@ -278,23 +291,24 @@ impl Checks {
             return journal.event("manifest removed", format_args!("{} on {name}", site.set));
         };
         self.installed.insert((name.clone(), site.set.clone()));
-        assert!(before.is_none_or(|before| before.hash != after.hash), "invariant 4: {name} restarts for nothing");
         let event = match (swap.was_serving, swap.node.firewall.is_some()) {
             (true, true) => "healthy pod replaced behind a firewall",
             (true, false) => "healthy pod replaced",
-            (false, _) if before.is_some() => "broken pod replaced",
+            (false, _) if before.manifest.is_some() => "broken pod replaced",
             (false, _) => "first install",
         };
-        journal.event(event, format_args!("{} on {name}, now {} {:?}", site.set, after.hash, after.behaviour));
+        journal.event(event, format_args!("{} on {name}, now {} {:?}", site.set, after.id(), after.behaviour));
         self.budget.judge(swap);
     }
 
     pub fn after_watchdog(&mut self, machine: &Machine, before: &BTreeMap<String, Rc<Definition>>, journal: &Journal) {
         for (set, before) in before {
             let after = machine.manifests.get(set).expect("invariant 9: a watchdog removed the manifest");
-            if after.token != before.token {
-                journal.event("manifest restored", format_args!("{set} on {}, now {}", machine.name, after.hash));
-                let is_one_way = self.commits[&before.token].crosses_one_way;
+            self.ownership.after_watchdog(machine, set, before, journal);
+            if after.bytes != before.bytes {
+                journal.event("manifest restored", format_args!("{set} on {}, now {}", machine.name, after.id()));
+                let token = before.token.as_ref().filter(|_| before.author == Author::Operator);
+                let is_one_way = token.is_some_and(|token| self.commits[token].crosses_one_way);
                 assert!(!is_one_way, "invariant 10: {} falls back past a one-way revision", machine.name);
             }
         }

@@ -1,7 +1,7 @@
 //! A file system in memory that promises no more than POSIX does.
 //!
 //! Syncing a file keeps its bytes but not its name. Syncing a directory keeps its names but not their bytes. A power
-//! cut keeps any subset of the other changes; only a rename is all or nothing.
+//! cut keeps any subset of the other changes; only a rename within a directory is all or nothing.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
@@ -123,6 +123,20 @@ impl MemoryDisk {
         }
     }
 
+    pub fn has(&self, path: &Path) -> bool {
+        self.find(path).is_some()
+    }
+
+    /// Writes or deletes a file as a careful person does: whole, durably, and whatever mishap is in store.
+    pub fn put(&self, path: &Path, bytes: Option<&[u8]>) {
+        let (fuse, is_full) = (self.fuse.take(), self.is_full.take());
+        let access = Access { mode: self.mode(path).unwrap_or(0o644), group: None };
+        bytes.map_or_else(|| self.remove(path), |bytes| self.write(path, bytes, access)).unwrap();
+        self.sync(path).and_then(|()| self.sync(path.parent().unwrap())).unwrap();
+        self.fuse.set(fuse);
+        self.is_full.set(is_full);
+    }
+
     pub fn names(&self, directory: &Path) -> Vec<String> {
         match self.find(directory).map(|inode| (inode, self.inodes.borrow())) {
             Some((inode, inodes)) => match &inodes[inode] {
@@ -228,10 +242,17 @@ impl Disk for MemoryDisk {
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        assert_eq!(from.parent(), to.parent(), "a rename between directories is not modelled");
         let inode = self.find(from).ok_or(ErrorKind::NotFound)?;
         if !self.names(to).is_empty() {
             return Err(ErrorKind::DirectoryNotEmpty.into());
+        }
+        if from.parent() != to.parent() {
+            // Each directory keeps or loses its half by itself, but no kill comes between them.
+            self.alive()?;
+            let fuse = self.fuse.take();
+            let bound = self.change_beside(to, vec![(name_of(to), Some(inode))]);
+            self.fuse.set(fuse);
+            return bound.and_then(|()| self.change_beside(from, vec![(name_of(from), None)]));
         }
         self.change_beside(to, vec![(name_of(from), None), (name_of(to), Some(inode))])
     }

@@ -7,6 +7,7 @@ use static_pod_operator::revision::InputKind;
 
 use crate::api::Api;
 use crate::faults::{Action, some_node};
+use crate::meddling::remove_copies;
 use crate::operand::{Behaviour, argument, config_name, one_file};
 use crate::simulation::Simulation;
 
@@ -119,6 +120,9 @@ fn toggle_one_way(sim: &mut Simulation) {
 }
 
 pub fn toggle_state(sim: &mut Simulation, state: ManagementState) {
+    if state == ManagementState::Removed {
+        remove_copies(sim);
+    }
     edit(sim, "managementState changed", |spec| {
         spec.management_state = if spec.management_state == state { ManagementState::Managed } else { state };
     });

@@ -5,24 +5,28 @@ use std::task::Poll;
 
 use serde_json::{Value, json};
 use static_pod_operator::api::labels::Role;
-use static_pod_operator::api::{Moment, Token, Uid};
+use static_pod_operator::api::{Moment, Uid};
 use static_pod_operator::cache::{Ending, PodView};
 use static_pod_operator::node::{Error, tasks};
 use static_pod_operator::protocol::{Order, Outcome, Report, Stage, Standing, Task};
 use static_pod_operator::reconcilers::Kind;
 use static_pod_operator::revision::{Content, InputKind, InputRef, revision_secret};
 
+use crate::auditors::{Auditors, Killed};
 use crate::budget::Swap;
 use crate::machine::{Machine, order_of};
 use crate::operand::Behaviour;
+use crate::ownership::Before;
 use crate::simulation::Cluster;
 
 const LEASE_PERIOD: i64 = 10_000;
 /// A kubelet renews its Lease as it starts. It may take this long to start a pod or correct a pod's status.
 pub const LONGEST_WARM_UP: i64 = 7000;
 
-/// The manifest's token, whether a pod serves, and whether that pod is the manifest's.
-type OperandState = (Option<Token>, bool, bool);
+const MIRROR: &str = "kubernetes.io/config.mirror";
+
+/// The manifest's id, whether a pod serves, and whether that pod is the manifest's.
+type OperandState = (Option<String>, bool, bool);
 
 /// What a node cannot reach on its peers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -47,6 +51,7 @@ pub struct Kubelet {
     /// Whether a pod has run here after it was deleted.
     pub has_run_late: bool,
     workers: BTreeMap<Uid, Worker>,
+    auditors: Auditors,
     /// By guard: what its probe last found, and in which state of the node.
     probes: BTreeMap<Uid, (OperandState, bool)>,
 }
@@ -82,6 +87,7 @@ impl Kubelet {
             dies_with_the_process: false,
             has_run_late: false,
             workers: BTreeMap::new(),
+            auditors: Auditors::default(),
             probes: BTreeMap::new(),
         }
     }
@@ -94,6 +100,7 @@ impl Kubelet {
         cluster.journal.event("power cut", format_args!("{} for {millis} ms", self.machine.name));
         self.machine.cut_power(|| cluster.rng.bool());
         cluster.checks.after_power_cut(&self.machine);
+        self.auditors = Auditors::default();
         self.off_until = cluster.now() + millis;
         self.warm_up = cluster.rng.i64(0..=LONGEST_WARM_UP);
         for worker in self.workers.values_mut().filter(|worker| worker.starts <= cluster.now()) {
@@ -137,6 +144,9 @@ impl Kubelet {
         cluster.rng.shuffle(&mut turns);
         for uid in turns {
             self.work(cluster, &uid, peers);
+        }
+        if is_connected && self.machine.is_on {
+            self.audit(cluster);
         }
         if is_connected && self.machine.is_on {
             self.report(cluster);
@@ -217,8 +227,8 @@ impl Kubelet {
         let running = peers.iter().filter(|peer| cluster.now() >= peer.off_until);
         let in_reach = running.filter(|_| self.firewall != Some(Firewall::Everything));
         machine.answering_kubelets = in_reach.map(|peer| peer.machine.name.clone()).collect();
-        let before = machine.manifests.get(set).cloned();
-        let was_serving = before.is_some() && machine.is_serving(set) && machine.is_in_step(set);
+        let before = Before::of(machine, order, worker.content.as_ref());
+        let was_serving = before.manifest.is_some() && machine.is_serving(set) && machine.is_in_step(set);
         let result = machine.run(&order.site, |node| -> Result<Poll<Report>, Error> {
             match &order.task {
                 Task::Stage(order) => tasks::stage(node, order, worker.content.as_ref()).map(Poll::Ready),
@@ -233,6 +243,8 @@ impl Kubelet {
             Some(Err(error)) => Some(Report::of_error(&error)),
             Some(Ok(Poll::Pending)) | None => None,
         };
+        let outcome = report.as_ref().map(|report| &report.outcome);
+        cluster.checks.ownership.after_step(machine, order, &before, outcome, cluster.journal);
         if let Some(report) = report {
             cluster.journal.note(format_args!("{}: {:?}, {:?}", worker.pod, report.outcome, report.standing));
             if let Outcome::PeersSilent(silent) = &report.outcome {
@@ -249,9 +261,29 @@ impl Kubelet {
         }
         let (order, pod) = (order.clone(), worker.pod.clone());
         let swap = Swap { order: &order, node: self, peers, was_serving };
-        cluster.checks.after_task(&cluster.api, &swap, before.as_deref(), cluster.journal);
+        cluster.checks.after_task(&cluster.api, &swap, &before, cluster.journal);
         if is_killed {
             self.mourn(cluster, &pod);
+        }
+    }
+
+    fn audit(&mut self, cluster: &mut Cluster) {
+        let is_auditing = |pod: &&PodView| {
+            pod.node == self.machine.name && matches!(pod.role, Role::Guard | Role::Audit) && pod.ending.is_none()
+        };
+        for pod in cluster.api.pods.all().filter(is_auditing).cloned().collect::<Vec<_>>() {
+            let report = match self.auditors.tick(&mut self.machine, &pod.uid, &cluster.api.pod_specs[&pod.uid]) {
+                Ok(Some(report)) => report,
+                Ok(None) => continue,
+                Err(Killed) => {
+                    cluster.api.pods.edit(&pod.name, |pod| (pod.ready, pod.ending) = (false, Some(killed())));
+                    return self.mourn(cluster, &pod.name);
+                }
+            };
+            let event = if pod.role == Role::Guard { "news from a guard" } else { "news from an audit pod" };
+            cluster.journal.event(event, format_args!("{}: {:?}", pod.name, report.outcome));
+            let ending = Ending { succeeded: true, message: report.encode() };
+            cluster.api.pods.edit(&pod.name, |pod| (pod.ready, pod.ending) = (false, Some(ending)));
         }
     }
 
@@ -287,13 +319,16 @@ impl Kubelet {
                 None => {}
             }
         }
-        let standing = api.pods.objects.values().filter(|pod| pod.node == name);
+        let standing = api.pods.objects.values().filter(|pod| pod.node == name && pod.ending.is_none());
         for pod in standing.filter(|pod| matches!(pod.role, Role::Guard | Role::Operand)).cloned().collect::<Vec<_>>() {
             let set = &pod.owner.set;
             let running = self.machine.pods.borrow().get(set).map(|running| running.definition.clone());
             let ready = if pod.role == Role::Guard {
                 self.probe_guard(&pod, &api.pod_specs[&pod.uid])
-            } else if running.as_ref().map(|running| &running.token) == pod.token.as_ref() {
+            } else if running
+                .as_ref()
+                .is_some_and(|running| api.pod_specs[&pod.uid]["metadata"]["annotations"][MIRROR] == running.id())
+            {
                 // The old mirror stays Ready while its pod is being replaced.
                 self.machine.is_serving(set) || (pod.ready && !self.machine.is_in_step(set))
             } else {
@@ -312,7 +347,7 @@ impl Kubelet {
             if api.pods.get(&mirror).is_none() {
                 let mut pod = json!({"metadata": running.definition.pod["metadata"], "spec": {"nodeName": name}});
                 pod["metadata"]["name"] = json!(mirror);
-                pod["metadata"]["annotations"]["kubernetes.io/config.mirror"] = json!("");
+                pod["metadata"]["annotations"][MIRROR] = json!(running.definition.id());
                 api.create(Kind::Pod, &mirror, &pod, now);
             }
         }
@@ -321,8 +356,8 @@ impl Kubelet {
     /// The production check, run again only when its answer may have changed.
     fn probe_guard(&mut self, guard: &PodView, spec: &Value) -> bool {
         let (machine, set) = (&mut self.machine, &guard.owner.set);
-        let token = machine.manifests.get(set).map(|manifest| manifest.token.clone());
-        let state = (token, machine.is_serving(set), machine.is_in_step(set));
+        let id = machine.manifests.get(set).map(|manifest| manifest.id());
+        let state = (id, machine.is_serving(set), machine.is_in_step(set));
         if let Some((_, ready)) = self.probes.get(&guard.uid).filter(|(known, _)| *known == state) {
             return *ready;
         }

@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use serde::de::IgnoredAny;
@@ -17,18 +17,44 @@ use static_pod_operator::protocol::{Order, Peer, Site, Task};
 use static_pod_operator::revision::Document;
 
 use crate::disk::MemoryDisk;
+use crate::hand::{COPY_SUFFIX, Change, EDIT_MARK, Place};
 use crate::operand::{Behaviour, GRACE_MILLIS, MANIFESTS, RESOURCES, SECRET};
 
 const START_MILLIS: i64 = 800;
 const CRASH_MILLIS: i64 = 1500;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Author {
+    Operator,
+    /// Ran the pod before there was a set.
+    Stranger,
+    /// Changed a manifest of either.
+    Editor,
+}
+
 /// A manifest that the kubelet has read.
 pub struct Definition {
-    bytes: Rc<[u8]>,
+    pub bytes: Rc<[u8]>,
+    pub path: PathBuf,
     pub pod: Value,
-    pub hash: ContentHash,
-    pub token: Token,
+    pub author: Author,
+    pub hash: Option<ContentHash>,
+    pub token: Option<Token>,
+    /// The directories of a revision that it mounts, the configuration first.
+    pub volumes: Vec<PathBuf>,
     pub behaviour: Behaviour,
+}
+
+impl Definition {
+    /// Stands for the UID that a kubelet derives from a manifest.
+    pub fn id(&self) -> String {
+        let edit = self.pod["metadata"]["annotations"][EDIT_MARK].as_str().unwrap_or_default();
+        format!("{}{edit}", self.token.as_ref().map_or("theirs", Token::as_str))
+    }
+}
+
+pub fn hash_of(pod: &Value) -> Option<ContentHash> {
+    pod["metadata"]["annotations"][labels::HASH].as_str().map(Into::into)
 }
 
 #[derive(Clone)]
@@ -44,7 +70,10 @@ pub struct StaticPod {
 #[derive(Clone)]
 pub struct Machine {
     pub name: NodeName,
+    /// Tells two machines of one name apart.
+    pub serial: u64,
     pub disk: MemoryDisk,
+    pub changes: Vec<Change>,
     pub now: i64,
     pub is_on: bool,
     /// While it lasts, no operand passes its probe or accepts a connection.
@@ -89,10 +118,11 @@ pub fn order_of(pod: &Value) -> Option<Order> {
 }
 
 impl Machine {
-    /// `serial` keeps the tokens of two machines of one name apart.
     pub fn new(name: NodeName, serial: u64, now: i64) -> Self {
         Self {
             name,
+            serial,
+            changes: Vec::new(),
             disk: MemoryDisk::with_directories(&[MANIFESTS, RESOURCES]),
             now,
             is_on: true,
@@ -126,6 +156,13 @@ impl Machine {
     pub fn boot(&mut self) {
         (self.is_on, self.boots, self.booted) = (true, self.boots + 1, self.now);
         self.start_kubelet();
+    }
+
+    /// Has the manifests' pods running already.
+    pub fn start_long_ago(&mut self) {
+        self.sync_pods();
+        self.pods.get_mut().values_mut().for_each(|pod| pod.started -= START_MILLIS);
+        self.booted -= START_MILLIS;
     }
 
     /// A new kubelet knows only the pods that it finds running.
@@ -176,8 +213,8 @@ impl Machine {
     /// Whether the pod that runs is the manifest's.
     pub fn is_in_step(&self, set: &str) -> bool {
         let pods = self.pods.borrow();
-        let running = pods.get(set).filter(|pod| pod.ends.is_none()).map(|pod| &pod.definition.token);
-        running == self.manifests.get(set).map(|manifest| &manifest.token)
+        let running = pods.get(set).filter(|pod| pod.ends.is_none()).map(|pod| &pod.definition.bytes);
+        running == self.manifests.get(set).map(|manifest| &manifest.bytes)
     }
 
     pub fn state(&self, set: &str) -> NodeState {
@@ -190,7 +227,7 @@ impl Machine {
     fn sync_pods(&mut self) {
         let (now, pods) = (self.now, self.pods.get_mut());
         for (set, pod) in pods.iter_mut().filter(|_| self.has_reached_api.get()) {
-            if pod.is_stopped || self.manifests.get(set).is_none_or(|wanted| wanted.token != pod.definition.token) {
+            if pod.is_stopped || self.manifests.get(set).is_none_or(|wanted| wanted.bytes != pod.definition.bytes) {
                 pod.ends.get_or_insert(now + GRACE_MILLIS);
             }
         }
@@ -202,13 +239,18 @@ impl Machine {
     }
 
     /// Reads the manifest directory as the kubelet does, and holds the disk to invariant 9 after every change.
-    fn scan(&mut self) {
+    pub fn scan(&mut self) {
         if std::mem::replace(&mut self.scanned, self.disk.operations()) == self.disk.operations() {
             return;
         }
+        self.changes = self.changes.iter().filter(|change| change.lasts(self)).cloned().collect();
         let (mut manifests, mut orders) = (std::mem::take(&mut self.manifests), BTreeMap::new());
         for file in self.disk.names(Path::new(MANIFESTS)).into_iter().filter(|file| !file.starts_with('.')) {
-            let bytes = self.disk.peek(&Path::new(MANIFESTS).join(&file)).unwrap();
+            let path = Path::new(MANIFESTS).join(&file);
+            if file.ends_with(COPY_SUFFIX) && self.changes.iter().any(|change| change.path == path) {
+                continue;
+            }
+            let bytes = self.disk.peek(&path).unwrap();
             let parse = || -> Value {
                 serde_json::from_slice(&bytes).unwrap_or_else(|_| panic!("invariant 9: {file} is not whole"))
             };
@@ -217,32 +259,48 @@ impl Machine {
                 orders.insert(file.clone(), known.unwrap_or_else(|| Rc::new(order_of(&parse()).unwrap())));
                 continue;
             }
-            let set = file.strip_suffix(".yaml").unwrap_or_else(|| panic!("invariant 9: the kubelet sees {file}"));
-            let known = manifests.remove(set).filter(|known| known.bytes == bytes);
-            let definition = known.unwrap_or_else(|| Rc::new(self.define(set, parse(), bytes.clone())));
-            self.assert_files(set, &definition.hash);
-            self.manifests.insert(set.into(), definition);
+            let set = file.strip_suffix(".yaml").or(file.strip_suffix(".yml"));
+            let set = set.unwrap_or_else(|| panic!("invariant 9: the kubelet sees {file}"));
+            let known = manifests.remove(set).filter(|known| known.bytes == bytes && known.path == path);
+            let definition = known.unwrap_or_else(|| Rc::new(self.define(set, path, parse(), bytes.clone())));
+            self.assert_files(&definition);
+            let twin = self.manifests.insert(set.into(), definition);
+            assert!(twin.is_none(), "invariant 9: the kubelet sees two manifests of {set}");
         }
         self.watchdog_orders = orders;
         self.watchdogs.0.retain(|file, _| self.watchdog_orders.contains_key(file));
     }
 
-    fn define(&self, set: &str, pod: Value, bytes: Rc<[u8]>) -> Definition {
+    fn define(&self, set: &str, path: PathBuf, pod: Value, bytes: Rc<[u8]>) -> Definition {
         assert!(pod["metadata"]["uid"].is_null(), "invariant 9: a manifest has a UID");
-        let annotation = |key: &str| pod["metadata"]["annotations"][key].as_str().unwrap().to_owned();
-        let (hash, token) = (annotation(labels::HASH).into(), annotation(labels::TOKEN).into());
-        self.assert_directory(set, &hash);
-        let config = Path::new(pod["spec"]["volumes"][0]["hostPath"]["path"].as_str().unwrap()).join("file");
-        let config = Behaviour::read(&String::from_utf8_lossy(&self.disk.peek(&config).unwrap()));
+        let annotation = |key: &str| pod["metadata"]["annotations"][key].as_str();
+        let (hash, token) = (hash_of(&pod), annotation(labels::TOKEN).map(Token::from));
+        let author = match (annotation(EDIT_MARK), hash.as_ref().filter(|_| token.is_some())) {
+            (Some(_), _) => Author::Editor,
+            (None, None) => Author::Stranger,
+            (None, Some(hash)) => {
+                self.assert_directory(set, hash);
+                Author::Operator
+            }
+        };
+        let mounted = pod["spec"]["volumes"].as_array().unwrap().iter();
+        let mounted = mounted.map(|volume| PathBuf::from(volume["hostPath"]["path"].as_str().unwrap()));
+        let volumes: Vec<PathBuf> = mounted.filter(|path| path.starts_with(RESOURCES)).collect();
+        let config = volumes.first().and_then(|config| self.disk.peek(&config.join("file"))).unwrap_or_default();
+        let config = Behaviour::read(&String::from_utf8_lossy(&config));
         let behaviour = config.max(Behaviour::read(pod["spec"]["containers"][0]["args"][0].as_str().unwrap()));
-        Definition { bytes, pod, hash, token, behaviour }
+        Definition { bytes, path, pod, author, hash, token, volumes, behaviour }
     }
 
-    fn assert_files(&self, set: &str, hash: &ContentHash) {
-        let volumes = layout(set).directory(hash).join("volumes");
-        for file in ["config/file", "key/file"] {
-            let bytes = self.disk.peek(&volumes.join(file));
-            assert!(bytes.is_some_and(|bytes| !bytes.is_empty()), "invariant 9: {set}'s manifest lacks {file}");
+    fn is_spoilt_by_hand(&self, file: &Path) -> bool {
+        self.changes.iter().any(|change| matches!(change.place, Place::Volume(_)) && change.path == file)
+    }
+
+    fn assert_files(&self, manifest: &Definition) {
+        let files = manifest.volumes.iter().map(|volume| volume.join("file"));
+        for file in files.filter(|file| !self.is_spoilt_by_hand(file)) {
+            let is_there = self.disk.peek(&file).is_some_and(|bytes| !bytes.is_empty());
+            assert!(is_there, "invariant 9: a manifest on {} lacks {}", self.name, file.display());
         }
     }
 
@@ -256,7 +314,8 @@ impl Machine {
         serde_json::from_slice::<IgnoredAny>(&read("pod.json")).expect("a torn pod.json");
         for file in &document.files {
             let path = format!("volumes/{}/{}", file.volume, file.path);
-            assert!(digest(&read(&path)) == file.digest, "invariant 9: {path} of {hash} is not whole");
+            let is_excused = self.is_spoilt_by_hand(&directory.join(&path));
+            assert!(is_excused || digest(&read(&path)) == file.digest, "invariant 9: {path} of {hash} is not whole");
         }
     }
 }
@@ -281,7 +340,7 @@ impl Host for Runtime<'_> {
     fn sandboxes(&self) -> Result<Vec<Sandbox>, Error> {
         let pods = self.machine.pods.borrow();
         let Some(pod) = pods.get(self.set) else { return Ok(Vec::new()) };
-        let id = format!("{}-{}", pod.definition.token, pod.started);
+        let id = format!("{}-{}", pod.definition.id(), pod.started);
         let container = |run: i64, state| Container { id: format!("{id}-{run}"), name: "main".into(), state };
         let age = self.machine.now - pod.started;
         let (now, crowded_until) = (self.machine.now, self.machine.crowded_until);
@@ -299,7 +358,7 @@ impl Host for Runtime<'_> {
             let container = Container { id: "other-0".into(), name: "main".into(), state: ContainerState::Running };
             Sandbox { id: "other".into(), token: None, ready: true, containers: vec![container] }
         });
-        let own = Sandbox { token: Some(pod.definition.token.clone()), ready: !pod.is_stopped, containers, id };
+        let own = Sandbox { token: pod.definition.token.clone(), ready: !pod.is_stopped, containers, id };
         Ok(other.into_iter().chain([own]).collect())
     }
 
@@ -310,7 +369,9 @@ impl Host for Runtime<'_> {
 
     fn last_words(&self, container: &Container) -> Option<LastWords> {
         let exit_code = (container.state == ContainerState::Exited).then_some(2);
-        Some(LastWords { exit_code, log: format!("starting\ncannot log in with {SECRET}\n") })
+        let has_key = self.machine.pods.borrow().get(self.set).is_some_and(|pod| !pod.definition.volumes.is_empty());
+        let key = if has_key { SECRET } else { "the host's key" };
+        Some(LastWords { exit_code, log: format!("starting\ncannot log in with {key}\n") })
     }
 
     fn has_image(&self, image: &str) -> Result<bool, Error> {

@@ -8,7 +8,7 @@ use static_pod_operator::api::{StaticPodSet, StaticPodSetSpec};
 pub const NAMESPACE: &str = "kube-system";
 pub const MANIFESTS: &str = "/manifests";
 pub const RESOURCES: &str = "/resources";
-/// In every revision's files, and in every container's log.
+/// In a revision's files, and in the log of every container that mounts them.
 pub const SECRET: &str = "correct-horse-battery";
 pub const GRACE_MILLIS: i64 = 2000;
 pub const DEADLINE_SECONDS: u32 = 20;

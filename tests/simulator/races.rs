@@ -26,18 +26,25 @@ impl Drop for Witness {
 }
 
 /// Plays `race` on three settled nodes. It must keep the invariants, bring `event` about, and converge.
-fn play(sets: &[&str], event: &str, race: impl FnOnce(&mut Simulation)) {
+pub fn play(sets: &[&str], event: &str, race: impl FnOnce(&mut Simulation)) {
     play_on(3, sets, event, race);
 }
 
 fn play_on(nodes: usize, sets: &[&str], event: &str, race: impl FnOnce(&mut Simulation)) {
+    perform(event, |sim| {
+        furnish(sim, nodes, sets);
+        sim.run_for(15_000);
+        // The first install brings events of its own.
+        sim.cluster.journal.tally.take();
+        race(sim);
+    });
+}
+
+/// As [`play`], on an empty cluster.
+pub fn perform(event: &str, story: impl FnOnce(&mut Simulation)) {
     let witness = Witness(Journal { lines: Some(RefCell::default()), ..Journal::default() });
     let mut sim = Simulation::new(0, &witness.0);
-    furnish(&mut sim, nodes, sets);
-    sim.run_for(15_000);
-    // The first install brings events of its own.
-    witness.0.tally.take();
-    race(&mut sim);
+    story(&mut sim);
     settle(&mut sim);
     assert!(witness.0.tally.borrow().contains_key(event), "never happened: {event}");
 }

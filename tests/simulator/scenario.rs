@@ -1,6 +1,7 @@
 //! What a seed means: a cluster, a storm of faults and edits, and then fair weather.
 
-use static_pod_operator::api::{MaxUnavailable, Phase};
+use serde_json::json;
+use static_pod_operator::api::{Adoption, DriftPolicy, MaxUnavailable, Phase};
 use static_pod_operator::cache::ObjectView;
 use static_pod_operator::revision::InputKind;
 
@@ -8,7 +9,8 @@ use crate::edits::{EDITS, improve_content, write_config};
 use crate::faults::{Action, FAULTS, node_name};
 use crate::journal::{EPOCH, Journal};
 use crate::kubelet::Firewall;
-use crate::operand::{Behaviour, SECRET, new_set, one_file, secret_name};
+use crate::meddling::{MEDDLING, meddle_somewhere, mount_host_files, mount_inputs, preinstall};
+use crate::operand::{Behaviour, SECRET, argument, new_set, one_file, secret_name};
 use crate::operator::Operator;
 use crate::plots::PLOTS;
 use crate::settling;
@@ -20,11 +22,22 @@ pub fn run(seed: u64, journal: &Journal) {
     // In turn, so that each has its share of any run of seeds. Half of the storms have none.
     let plot = PLOTS.get(usize::try_from(seed).unwrap() % (2 * PLOTS.len())).filter(|_| !sim.cluster.checks.is_calm);
     populate(&mut sim);
+    let mut actions: Vec<Action> = vec![improve_content];
+    if !sim.cluster.checks.is_calm {
+        // Five has no factor in common with the turn of the plots, so each plot meets each of these.
+        if [0, 1].contains(&(seed % 5)) {
+            invite_meddling(&mut sim, &mut actions);
+        }
+        if [1, 2].contains(&(seed % 5)) {
+            precede(&mut sim);
+            actions.push(mount_inputs);
+        }
+    }
     // Most storms find the pods running; the rest meet the first install.
     if plot.is_some() || sim.cluster.rng.u8(..3) > 0 {
         sim.run_for(12_000);
     }
-    storm(&mut sim, plot.copied().unwrap_or(improve_content));
+    storm(&mut sim, plot.copied().unwrap_or(improve_content), actions);
     settling::settle(&mut sim);
 }
 
@@ -51,6 +64,45 @@ fn populate(sim: &mut Simulation) {
     sim.cluster.journal.note(format_args!("{nodes} nodes, {sets:?}, firewall {firewall:?}, guards {is_guarded}"));
 }
 
+fn invite_meddling(sim: &mut Simulation, actions: &mut Vec<Action>) {
+    let (drift, is_guarded) =
+        (sim.cluster.rng.choice([DriftPolicy::Report, DriftPolicy::Repair]).unwrap(), sim.cluster.rng.u8(..4) > 0);
+    for set in sim.set_names() {
+        sim.cluster.api.edit_spec(&set, |spec| (spec.drift, spec.guard.enabled) = (drift, is_guarded));
+    }
+    sim.cluster.journal.note(format_args!("drift: {drift:?}, guards {is_guarded}"));
+    actions.extend([meddle_somewhere as Action; 3]);
+    actions.push(sim.cluster.rng.choice(MEDDLING).unwrap());
+}
+
+/// Has the nodes, or most of them, run each set's pod from someone else's manifest.
+fn precede(sim: &mut Simulation) {
+    for set in sim.set_names() {
+        let rng = &mut sim.cluster.rng;
+        let adoption = rng.choice([Adoption::IfIdentical, Adoption::Replace]).unwrap();
+        let (are_all_equal, starts_badly) = (rng.bool(), rng.u8(..4) == 0);
+        sim.cluster.journal.note(format_args!("{set}: adoption: {adoption:?}"));
+        sim.cluster.api.edit_spec(&set, |spec| {
+            mount_host_files(spec);
+            spec.adoption = adoption;
+        });
+        for node in sim.nodes.keys().cloned().collect::<Vec<_>>() {
+            let rng = &mut sim.cluster.rng;
+            let extension = rng.choice(["yaml", "yaml", "yml"]).unwrap();
+            let theirs = match if are_all_equal { 0 } else { rng.u8(..8) } {
+                0..3 => None,
+                3..6 => Some("theirs".into()),
+                6 => Some(format!("{}-theirs", Behaviour::NeverHealthy.text(0))),
+                _ => continue,
+            };
+            preinstall(sim, &set, &node, extension, theirs);
+        }
+        if starts_badly {
+            sim.cluster.api.edit_spec(&set, |spec| *argument(spec) = json!(Behaviour::CrashLoops.text(0)));
+        }
+    }
+}
+
 /// Several sets make one group.
 pub fn furnish(sim: &mut Simulation, nodes: usize, sets: &[&str]) {
     for name in (1..=nodes).map(node_name) {
@@ -66,8 +118,7 @@ pub fn furnish(sim: &mut Simulation, nodes: usize, sets: &[&str]) {
 }
 
 /// Each storm draws on a few kinds of trouble. With all of them at once, no rollout would get far.
-fn storm(sim: &mut Simulation, opening: Action) {
-    let mut actions: Vec<Action> = vec![improve_content];
+fn storm(sim: &mut Simulation, opening: Action, mut actions: Vec<Action>) {
     let rng = &mut sim.cluster.rng;
     if !sim.cluster.checks.is_calm {
         actions.extend((0..rng.usize(1..5)).map(|_| rng.choice(FAULTS).unwrap()));

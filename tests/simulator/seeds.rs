@@ -19,19 +19,31 @@ const MOST_FAILURES: usize = 20;
 const TRACE_LINES: usize = 150;
 
 /// A simulator in which these never happen proves nothing.
-const EXPECTED: [&str; 28] = [
+const EXPECTED: [&str; 42] = [
+    "DriftEnded",
+    "DriftFound",
+    "Node marked not Ready",
     "NodeRemoved",
     "NodeSetBack",
-    "Node marked not Ready",
     "PullingImages",
     "RevisionsPruned",
     "RolloutCompleted",
+    "adopted manifest updated",
     "broken pod replaced",
+    "deleted manifest replaced",
     "deleted pod runs",
+    "different manifest refused",
+    "different manifest replaced",
     "drain admitted",
     "drain refused by the budget",
+    "drift in mid-swap",
+    "drift undone by hand",
+    "edit repaired",
+    "equal manifest adopted",
     "fallback failed",
     "fell back",
+    "fell back to the adopted manifest",
+    "file repaired",
     "healthy pod replaced",
     "healthy pod replaced behind a firewall",
     "killed between file operations",
@@ -41,6 +53,8 @@ const EXPECTED: [&str; 28] = [
     "live read contradicts the cache",
     "lost reply",
     "manifest removed",
+    "news from a guard",
+    "news from an audit pod",
     "operator crash",
     "peers silent",
     "rollout refused by the budget",
@@ -82,6 +96,7 @@ fn every_seed_keeps_the_invariants_and_converges() {
         let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for seed in seeds.take_while(|seed| *seed < count && failures.lock().unwrap().len() < MOST_FAILURES) {
             if let Err(problem) = attempt(seed, &journal) {
+                eprintln!("seed {seed} fails");
                 failures.lock().unwrap().insert(seed, problem);
             }
         }

@@ -8,7 +8,8 @@ use static_pod_operator::revision::{InputKind, InputRef, assemble, inputs_of};
 use crate::checks::summary;
 use crate::edits::write_config;
 use crate::kubelet::Kubelet;
-use crate::machine::layout;
+use crate::machine::{Author, layout};
+use crate::meddling::{is_all_reported, put_right};
 use crate::operand::{Behaviour, argument, config_name};
 use crate::operator::Operator;
 use crate::simulation::{Simulation, Weather};
@@ -20,16 +21,28 @@ const STILLNESS: i64 = 45_000;
 
 pub fn settle(sim: &mut Simulation) {
     heal(sim);
+    if is_all_reported(sim).is_err() {
+        pursue(sim, |sim| is_all_reported(sim));
+    }
+    put_right(sim);
+    pursue(sim, |sim| {
+        sim.cluster.api.sets.all().try_for_each(|set| converged(sim, set))?;
+        require(sim.operators_are_idle() && sim.nodes.values().all(Kubelet::is_idle), "it comes to rest")
+    });
+    let settled = sim.cluster.last_effect;
+    sim.cluster.journal.note("converged; a new operator takes over");
+    sim.operators = vec![Operator::new("C", sim.cluster.now())];
+    sim.run_for(10_000);
+    assert!(sim.cluster.last_effect == settled, "invariant 15: a settled operator sends a request");
+    assert!(sim.operators_are_idle(), "invariant 15: a settled operator has a timer");
+}
+
+fn pursue(sim: &mut Simulation, goal: impl Fn(&mut Simulation) -> Result<(), String>) {
     let deadline = sim.cluster.now() + PATIENCE;
     let mut retries = 0;
     loop {
         sim.run_for(LOOK_EVERY);
-        let is_idle = sim.operators_are_idle() && sim.nodes.values().all(Kubelet::is_idle);
-        let problem = match sim.cluster.api.sets.all().try_for_each(|set| converged(sim, set)) {
-            Ok(()) if is_idle => break,
-            Ok(()) => "it never comes to rest".into(),
-            Err(problem) => problem,
-        };
+        let Err(problem) = goal(sim) else { return };
         // A good revision fails if a fault strikes while it is judged, and a person must then ask for another try.
         let is_still = sim.cluster.now() - sim.cluster.last_effect > STILLNESS;
         let halted = sim.cluster.api.sets.all().find(|set| asks_for_a_retry(set)).map(|set| set.name().to_owned());
@@ -43,12 +56,6 @@ pub fn settle(sim: &mut Simulation) {
             panic!("no convergence: {problem}");
         }
     }
-    let settled = sim.cluster.last_effect;
-    sim.cluster.journal.note("converged; a new operator takes over");
-    sim.operators = vec![Operator::new("C", sim.cluster.now())];
-    sim.run_for(10_000);
-    assert!(sim.cluster.last_effect == settled, "invariant 15: a settled operator sends a request");
-    assert!(sim.operators_are_idle(), "invariant 15: a settled operator has a timer");
 }
 
 fn asks_for_a_retry(set: &StaticPodSet) -> bool {
@@ -114,7 +121,17 @@ fn converged(sim: &Simulation, set: &StaticPodSet) -> Result<(), String> {
         let (kubelet, now) = (&sim.nodes[&node.name], &entry.installation);
         let machine = &kubelet.machine;
         let wanted = (!is_removed).then(|| content.hash_for(&node.facts(&content.document)).unwrap());
-        require(machine.manifests.get(name).map(|found| &found.hash) == wanted.as_ref(), "each manifest is right")?;
+        let is_right = machine.manifests.get(name).map_or(is_removed, |found| match found.author {
+            Author::Operator => found.hash == wanted,
+            Author::Stranger => {
+                let rendered = content.render(&node.facts(&content.document), &set.spec.paths).unwrap();
+                !is_removed && now.adopted && found.pod["spec"] == rendered.pod["spec"]
+            }
+            Author::Editor => false,
+        });
+        require(is_right, "each manifest is right")?;
+        require(is_removed || machine.drift(name).next().is_none(), "no drift is left")?;
+        require(entry.guarding.drift.is_none(), "no drift is reported")?;
         require(machine.is_in_step(name) && machine.is_serving(name) != is_removed, "each manifest's pod runs")?;
         require(now.current_hash == wanted && now.attempt.is_none() && !now.is_claimed(), "each entry is at rest")?;
         let pods = api.pods.all().filter(|pod| pod.owner.set == name && pod.node == node.name);
