@@ -144,9 +144,9 @@ pub fn expand_text(text: &str, facts: &Facts) -> Result<String, String> {
     replace_in(text, &mut |reference| facts.answer(&reference))
 }
 
-type Lookup<'a> = dyn FnMut(Reference) -> Result<String, String> + 'a;
+type Resolver<'a> = dyn FnMut(Reference) -> Result<String, String> + 'a;
 
-fn replace(value: &mut Value, answer: &mut Lookup) -> Result<(), Invalid> {
+fn replace(value: &mut Value, answer: &mut Resolver) -> Result<(), Invalid> {
     match value {
         Value::String(text) if is_templated(text) => {
             *text = replace_in(text, answer).map_err(|problem| Invalid::new("", problem))?;
@@ -169,7 +169,7 @@ fn replace(value: &mut Value, answer: &mut Lookup) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn replace_in(mut text: &str, answer: &mut Lookup) -> Result<String, String> {
+fn replace_in(mut text: &str, answer: &mut Resolver) -> Result<String, String> {
     let mut result = String::new();
     while let Some((before, after)) = text.split_once(OPEN) {
         if let Some(before) = before.strip_suffix('$') {
