@@ -31,6 +31,12 @@ fn condition(kind: &str, status: &str, reason: &str, age_seconds: i64) -> Value 
     json!({"type": kind, "status": status, "reason": reason, "observedGeneration": 1, "lastTransitionTime": Moment(NOW.0 - age_seconds * 1000)})
 }
 
+fn graceful(seconds: u32) -> Value {
+    let mut template = template(&json!({"image": "web"}));
+    template["spec"]["terminationGracePeriodSeconds"] = json!(seconds);
+    template
+}
+
 impl Scene {
     fn new() -> Self {
         Self::of(3)
@@ -138,9 +144,7 @@ impl Scene {
             seen.visibility = Visibility::Forbidden { account: "a:b".into() };
         }
         for &(number, seconds) in &self.grace_seconds {
-            let mut template = template(&json!({"image": "web"}));
-            template["spec"]["terminationGracePeriodSeconds"] = json!(seconds);
-            let content = content(&set(&json!({"template": template})), &json!({})).unwrap();
+            let content = content(&set(&json!({"template": graceful(seconds)})), &json!({})).unwrap();
             let (number, hash) = (Revision(number), content.document.hash());
             let mark = RevisionMark { owner: Owner::default(), number, hash, one_way: false };
             let stored = StoredRevision { uid: "secret".into(), mark, content: Some(Ok(Arc::new(content))) };
@@ -435,5 +439,66 @@ fn a_swap_checks_every_peer_of_a_small_set_and_a_sample_of_a_large_one() {
         let peers = budget["peers"].as_array().unwrap();
         assert_eq!((peers.len(), &budget["needed"]), (checked, &json!(needed)), "{case}");
         assert!(peers.iter().any(|peer| peer["node"] == format!("node-{members}")), "{case}: the last to be updated");
+    }
+}
+
+#[test]
+fn the_revision_after_a_halted_one_is_assigned_as_it_is_published() {
+    let mut scene = Scene::new();
+    scene.set["status"]["haltedRevision"] = json!(2);
+    scene.set["spec"]["template"] = graceful(30);
+    scene.grace_seconds = vec![(3, 30)];
+    let (status, _) = scene.plan("revision");
+    assert_eq!(
+        [&status["latestAvailableRevision"], &status["nodeStatuses"][0]["desiredRevision"]],
+        [3, 3],
+        "{status:#}"
+    );
+}
+
+#[test]
+fn a_failure_outlasts_its_pod_until_the_work_is_done() {
+    type Edit = fn(&mut Scene);
+    let rows: [(&str, &str, Edit, Edit); 3] = [
+        (
+            "installer",
+            "syncFailure",
+            |scene| {
+                scene.set["spec"]["liveVolumes"] = json!(["certs"]);
+                scene.set["status"]["live"] = json!({"serial": 1, "hash": "certs"});
+            },
+            |scene| scene.entry(2)["liveSerial"] = json!(1),
+        ),
+        (
+            "prune",
+            "pruneFailure",
+            |scene| {
+                scene.set["status"]["latestAvailableRevision"] = json!(20);
+                scene.entry(2)["retainedRevisions"] = json!([1, 2, 3]);
+            },
+            |scene| scene.entry(2)["retainedRevisions"] = json!([1, 2]),
+        ),
+        (
+            "guard",
+            "guardFailure",
+            |scene| scene.entry(2)["guard"]["name"] = json!("gone"),
+            |scene| scene.entry(2)["guard"]["name"] = json!("guard-2"),
+        ),
+    ];
+    for (reconciler, field, begin, finish) in rows {
+        let mut scene = Scene::new();
+        scene.entry(2)[field] = json!("the disk is full");
+        for (edit, is_failing) in [(begin, true), (finish, false)] {
+            edit(&mut scene);
+            let (status, _) = scene.plan(reconciler);
+            for part in ["conditions", "nodeStatuses"] {
+                assert!(status[part].is_array(), "{reconciler}: {status:#}");
+                assert_eq!(
+                    status[part].to_string().contains("the disk is full"),
+                    is_failing,
+                    "{reconciler}: {status:#}"
+                );
+            }
+        }
     }
 }

@@ -147,7 +147,7 @@ fn idleness(set: &StaticPodSet, entry: &NodeStatus) -> String {
         (set.spec.management_state == ManagementState::Removed, entry.desire.desired_revision == latest);
     let may = |start| may_start(Rules::of(set), entry, start);
     let verdict = match may(Start::Upkeep) {
-        Ok(()) if !is_removed && latest.is_some() => may(Start::Assignment { is_within_cap: is_assigned }),
+        Ok(()) if !is_removed && latest.is_some() => may(Start::Assignment { latest, is_within_cap: is_assigned }),
         verdict => verdict,
     };
     match verdict {

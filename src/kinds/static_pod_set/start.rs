@@ -26,8 +26,8 @@ pub(crate) struct Rules<'a> {
 /// What a node would start, in the order that a rollout comes to them.
 #[derive(Clone, Copy)]
 pub(crate) enum Start<'a> {
-    /// Being assigned the latest revision.
-    Assignment { is_within_cap: bool },
+    /// Being assigned the latest revision, which may be newer than the status says.
+    Assignment { latest: Option<Revision>, is_within_cap: bool },
     /// Work that spreads no revision: a removal, or judging again the pod that it has.
     Upkeep,
     /// Work towards the revision that it has been assigned.
@@ -46,8 +46,8 @@ pub(crate) fn may_start(rules: Rules, entry: &NodeStatus, start: Start) -> Resul
         Start::Swap { member, .. } if member.goal.is_none() => Err(Blocker::Verdict),
         _ if entry.departure.leaving && !matches!(start, Start::Assignment { .. }) => Err(Blocker::Leaving),
         _ if spec.rollout.skip_nodes.contains(&entry.node_name) => Err(Blocker::Skipped),
-        Start::Assignment { is_within_cap } => {
-            rules.may_spread(rules.set.status().publication.latest_available_revision)?;
+        Start::Assignment { latest, is_within_cap } => {
+            rules.may_spread(latest)?;
             require(is_within_cap || spec.rollout.max_updated.is_none(), Blocker::Capped)
         }
         Start::Upkeep => Ok(()),

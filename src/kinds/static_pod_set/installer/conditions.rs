@@ -108,7 +108,8 @@ fn progressing(seen: &Snapshot, members: &[&Member], plan: &mut Plan) {
     };
     let assigned = members.iter().filter(|member| member.entry.desire.desired_revision == latest).count();
     let (rules, is_within_cap) = (rules(seen, plan), spec.rollout.max_updated.is_none_or(|most| assigned < most));
-    let verdicts = behind.iter().map(|member| may_start(rules, member.entry, Start::Assignment { is_within_cap }));
+    let verdicts =
+        behind.iter().map(|member| may_start(rules, member.entry, Start::Assignment { latest, is_within_cap }));
     // Skipped nodes are the reason only if no other is behind.
     let of_nodes = || verdicts.min_by_key(|verdict| *verdict == Err(Blocker::Skipped))?.err();
     let blocker = rules.may_spread(latest).err().or_else(of_nodes);

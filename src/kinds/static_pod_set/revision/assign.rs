@@ -28,7 +28,8 @@ pub(crate) fn assign(
         let (name, on_disk) = (&entry.node_name, entry.installation.on_disk());
         // Changing what a node in mid-swap should run would restart it once more.
         let kept = if entry.installation.is_swapping() { entry.desire.clone() } else { on_disk.clone() };
-        let revision = match may_start(rules, entry, Start::Assignment { is_within_cap: within_cap.contains(name) }) {
+        let start = Start::Assignment { latest: Some(latest), is_within_cap: within_cap.contains(name) };
+        let revision = match may_start(rules, entry, start) {
             Ok(()) => Some(latest),
             Err(Blocker::Skipped) => None,
             Err(_) => newcomers.filter(|_| kept.desired_hash.is_none()),
