@@ -6,14 +6,13 @@
 //! ```
 
 pub mod api;
-pub mod cache;
 pub mod cli;
-pub mod controller;
+pub mod common;
+pub mod engine;
 pub mod kinds;
 pub mod manifest;
-pub mod metrics;
 pub mod node;
 pub mod protocol;
-pub mod reconcilers;
 pub mod revision;
+pub mod runtime;
 pub mod text;

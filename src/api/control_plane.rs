@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
 use kube::{CustomResource, CustomResourceExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -248,16 +249,15 @@ impl Subject for ControlPlaneSet {
         &self.metadata
     }
 
+    fn as_owner(&self) -> Option<OwnerReference> {
+        kube::Resource::controller_owner_ref(self, &())
+    }
+
     fn conditions(&self) -> &[Condition] {
         self.status.as_ref().map_or(&[], |status| &status.conditions)
     }
 
     fn operand_namespace(&self) -> &str {
         &self.spec.template.metadata.namespace
-    }
-
-    /// Only the Machines know which Nodes are the set's.
-    fn follows_node(&self, _: &NodeName, _: &BTreeMap<String, String>) -> bool {
-        true
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::CustomResource;
 use kube::api::ObjectMeta;
 use schemars::JsonSchema;
@@ -10,8 +11,8 @@ use serde_json::Value;
 
 use super::spec::{DEFAULT_NAMESPACE, default_history, template_schema};
 use super::{
-    Condition, InputSpec, LogLevel, ManagementState, Moment, NodeName, NodeSelector, Observation, Publication,
-    Revision, RolloutRecord, Subject, SubjectKind,
+    Condition, InputSpec, LogLevel, ManagementState, Moment, NodeSelector, Observation, Publication, Revision,
+    RolloutRecord, Subject, SubjectKind,
 };
 
 /// The pods to run, and where their configuration comes from.
@@ -149,16 +150,16 @@ impl Subject for RevisionedDeployment {
         &self.metadata
     }
 
+    fn as_owner(&self) -> Option<OwnerReference> {
+        kube::Resource::controller_owner_ref(self, &())
+    }
+
     fn conditions(&self) -> &[Condition] {
         &self.status().conditions
     }
 
     fn operand_namespace(&self) -> &str {
         self.spec.template["metadata"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE)
-    }
-
-    fn follows_node(&self, _: &NodeName, labels: &BTreeMap<String, String>) -> bool {
-        self.spec.node_selector.matches(labels)
     }
 
     fn log_level(&self) -> LogLevel {

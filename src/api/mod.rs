@@ -2,6 +2,7 @@
 
 mod attempt;
 mod condition;
+pub mod conditions;
 mod control_plane;
 pub mod crd;
 mod deployment;
@@ -39,3 +40,6 @@ pub use status::{
 };
 pub use subject::{Subject, SubjectKind};
 pub use time::Moment;
+
+/// The name of the operator: of its Lease, of its service account by default, and as the source of events.
+pub const OPERATOR: &str = "static-pod-operator";

@@ -1,11 +1,11 @@
 //! What the kinds that the controller serves have in common.
 
 use std::any::Any;
-use std::collections::BTreeMap;
 
-use kube::api::{ApiResource, ObjectMeta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::api::ObjectMeta;
 
-use super::{Condition, ControlPlaneSet, LogLevel, NodeName, RevisionedDeployment, StaticPodSet, Uid, labels};
+use super::{Condition, LogLevel, StaticPodSet, Uid, labels};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SubjectKind {
@@ -18,13 +18,8 @@ pub enum SubjectKind {
 impl SubjectKind {
     pub const ALL: &[Self] = &[Self::StaticPodSet, Self::RevisionedDeployment, Self::ControlPlaneSet];
 
-    pub fn resource(self) -> ApiResource {
-        match self {
-            Self::StaticPodSet => ApiResource::erase::<StaticPodSet>(&()),
-            Self::ControlPlaneSet => ApiResource::erase::<ControlPlaneSet>(&()),
-            Self::RevisionedDeployment => ApiResource::erase::<RevisionedDeployment>(&()),
-        }
-    }
+    /// That of all three.
+    pub const API_VERSION: &str = "staticpod.dev/v1alpha1";
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -49,10 +44,10 @@ pub trait Subject: Any + Send + Sync {
     fn subject_kind(&self) -> SubjectKind;
     fn metadata(&self) -> &ObjectMeta;
     fn conditions(&self) -> &[Condition];
+    /// For the objects that it makes. `None` for one that has not been through the API server.
+    fn as_owner(&self) -> Option<OwnerReference>;
     /// Where the objects that its plans name are.
     fn operand_namespace(&self) -> &str;
-    /// Whether a change to this Node should wake its plans.
-    fn follows_node(&self, name: &NodeName, labels: &BTreeMap<String, String>) -> bool;
 
     fn log_level(&self) -> LogLevel {
         LogLevel::Normal
@@ -87,17 +82,16 @@ impl Subject for StaticPodSet {
         &self.metadata
     }
 
+    fn as_owner(&self) -> Option<OwnerReference> {
+        kube::Resource::controller_owner_ref(self, &())
+    }
+
     fn conditions(&self) -> &[Condition] {
         &self.status().conditions
     }
 
     fn operand_namespace(&self) -> &str {
         StaticPodSet::operand_namespace(self)
-    }
-
-    fn follows_node(&self, name: &NodeName, labels: &BTreeMap<String, String>) -> bool {
-        self.spec.node_selector.matches(labels)
-            || self.status().node_statuses.iter().any(|entry| entry.node_name == *name)
     }
 
     fn log_level(&self) -> LogLevel {

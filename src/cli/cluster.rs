@@ -11,7 +11,7 @@ use kube::{Api, Client, Config};
 
 use super::Outcome;
 use crate::api::{NodeSelector, StaticPodSet};
-use crate::cache::NodeView;
+use crate::common::NodeView;
 use crate::text;
 
 /// Selects the operator's Deployment and its pods.

@@ -11,10 +11,11 @@ use super::cluster::{Target, ask, nodes};
 use super::output::{self, Output};
 use super::view::changes::{self, Change};
 use super::view::history::Kept;
+use super::wanted::{self, read_input};
 use super::workload::{self, Workload};
-use super::{Outcome, applying, files, history, wanted};
+use super::{Outcome, applying, files, history};
 use crate::api::{ManagementState, NodeName, Revision, StaticPodSet, crd};
-use crate::cache::{NodeView, read_input};
+use crate::common::NodeView;
 use crate::revision::{Content, InputKind, InputRef, Observed, Recipe, assemble, assemble_live, live_secret};
 
 #[derive(clap::Args)]

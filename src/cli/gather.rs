@@ -25,7 +25,7 @@ use super::view::history;
 use super::workload::{self, Workload};
 use crate::api::Moment;
 use crate::api::labels::Role;
-use crate::cache::PodView;
+use crate::kinds::static_pod_set::PodView;
 use crate::text;
 
 const LOG_LINES: i64 = 10_000;

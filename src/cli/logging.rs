@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use tracing_subscriber::EnvFilter;
 
 /// Lines about a set are let through at every level, because its `operatorLogLevel` decides before they are made.
-const DEFAULT_FILTER: &str = "warn,static_pod_operator=info,static_pod_operator::controller::runner=trace";
+const DEFAULT_FILTER: &str = "warn,static_pod_operator=info,static_pod_operator::runtime::driver=trace";
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 pub(super) enum LogFormat {

@@ -30,7 +30,7 @@ use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::node::readyz;
-use crate::{api, controller, text};
+use crate::{api, runtime, text};
 
 /// What kubectl looks for on the `PATH` when it is given `static-pod`.
 const PLUGIN: &str = "kubectl-static_pod";
@@ -80,7 +80,7 @@ enum Command {
     /// Write one archive for a bug report, with no Secret's value in it
     Gather(gather::Options),
     /// Run the controller
-    Run(controller::Options),
+    Run(runtime::Options),
     /// Inspect or repair a set on the node itself; needs no API server
     #[command(subcommand)]
     Node(node::Command),
@@ -152,7 +152,7 @@ fn dispatch(command: Command) -> Outcome<ExitCode> {
         }
         Command::Adopt(options) => runtime()?.block_on(adopt::run(options))?,
         Command::Diff(options) => return Ok(u8::from(runtime()?.block_on(diff::run(options))?).into()),
-        Command::Run(options) => runtime()?.block_on(async { Outcome::Ok(controller::run(options, terminated()?).await?) })?,
+        Command::Run(options) => runtime()?.block_on(async { Outcome::Ok(runtime::run(options, terminated()?).await?) })?,
         Command::Node(command) => node::run(command)?,
         Command::Readyz(options) => runtime()?.block_on(async {
             let listen = options.listen;

@@ -14,7 +14,7 @@ use super::output::{self, Output};
 use super::view::rendering::Rendering;
 use super::{Outcome, files, history, wanted, workload};
 use crate::api::{InputSpec, Paths, StaticPodSet, is_dns_subdomain};
-use crate::cache::NodeView;
+use crate::common::NodeView;
 use crate::manifest::Reference;
 use crate::manifest::yaml::Unreadable;
 use crate::node::linux::LinuxDisk;

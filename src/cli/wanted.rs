@@ -9,10 +9,12 @@ use serde_json::Value;
 use super::bundle::Bundle;
 use super::cluster::ask;
 use super::{Outcome, output};
+use crate::api::conditions::CONFIG_OBSERVATION_DEGRADED;
 use crate::api::{ContentHash, InputSpec, ManagementState, ObjectRef};
-use crate::cache::{Discovered, discover, read_input, read_source};
-use crate::reconcilers::conditions::CONFIG_OBSERVATION_DEGRADED;
+use crate::common::revisions::{InputObject, input_query, source_query};
+use crate::engine::{Filter, Trouble};
 use crate::revision::{Gap, Held, Input, InputRef, Observed, Recipe, assemble, assemble_live, inputs_of, is_optional};
+use crate::runtime::{self, discover};
 
 pub(super) type Inputs = BTreeMap<InputRef, Input>;
 
@@ -72,11 +74,21 @@ struct NoValue(String, String);
 
 async fn read(client: &Client, source: &ObjectRef) -> Outcome<Option<Value>> {
     let doing = format!("read {source}");
-    match ask(&doing, discover(client, source)).await? {
-        Discovered::Served(resource) => ask(&doing, read_source(client.clone(), source, &resource)).await,
-        Discovered::Unserved => Ok(None),
-        Discovered::Misplaced(problem) => Err(format!("cannot {doing}: {problem}").into()),
+    let query = source_query(source).only(Filter::Get(source.name.clone()));
+    match ask(&doing, discover(client, &query)).await? {
+        Ok(resource) => {
+            let found = ask(&doing, runtime::read(client.clone(), &query, &resource)).await?;
+            Ok(found.typed::<InputObject>().get(&source.name).map(|object| object.0.clone()))
+        }
+        Err(Trouble::Unreadable(problem)) => Err(format!("cannot {doing}: {problem}").into()),
+        Err(_) => Ok(None),
     }
+}
+
+/// `None` if the object does not exist.
+pub(super) async fn read_input(client: Client, namespace: &str, object: &InputRef) -> kube::Result<Option<Input>> {
+    let query = input_query::<Input>(namespace, object);
+    Ok(runtime::read(client, &query, &query.resource()).await?.typed().get(&object.name).cloned())
 }
 
 /// Whether the inputs hold something that the status does not describe yet.

@@ -7,15 +7,16 @@ use kube::api::{ApiResource, DynamicObject, ListParams, ObjectMeta, Patch, Patch
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::Outcome;
 use super::cluster::{ask, is_forbidden};
 use super::view::history::{Kept, Ledger};
 use super::view::set::Surroundings;
 use super::view::status::Report;
-use super::{view, wanted};
+use super::{Outcome, view, wanted};
 use crate::api::labels::{self, Role};
 use crate::api::{NodeName, Revision, RevisionedDeployment, StaticPodSet, crd};
-use crate::cache::{ObjectView, PodView, ReplicaView};
+use crate::common::ObjectView;
+use crate::kinds::deployment::ReplicaView;
+use crate::kinds::static_pod_set::PodView;
 use crate::revision::{Content, Input, Recipe};
 
 const FIELD_MANAGER: &str = "static-pod-operator";

@@ -75,12 +75,6 @@ impl<'a> From<&'a RevisionedDeployment> for Recipe<'a> {
 }
 
 impl<'a> Recipe<'a> {
-    /// `None` for a kind that has no revisions.
-    pub fn of(subject: &'a dyn Subject) -> Option<Self> {
-        let set = subject.downcast::<StaticPodSet>().map(Self::from);
-        set.or_else(|| subject.downcast::<RevisionedDeployment>().map(Self::from))
-    }
-
     #[must_use]
     pub fn with(self, observed: &'a Observed) -> Self {
         Self { observed, ..self }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use static_pod_operator::api::MOST_NODES;
-use static_pod_operator::reconcilers::objects::MESSAGE_BYTES;
+use static_pod_operator::kinds::static_pod_set::objects::MESSAGE_BYTES;
 use testbed::{Fault, Rule};
 
 use crate::lab::{Lab, NODES, Operator, manifest};

@@ -6,12 +6,12 @@ use std::time::Duration;
 use k8s_openapi::api::apps::v1::Deployment;
 use serde_json::{Value, json};
 use static_pod_operator::api::{InputSpec, Moment, RevisionedDeployment, labels};
-use static_pod_operator::cache::{
-    ClusterOperatorState, DeploymentSnapshot, DeploymentView, NodeView, ReplicaView, RevisionMark, Stock,
-    StoredRevision, Visibility,
-};
+use static_pod_operator::common::revisions::{StoredObjects, StoredRevision};
+use static_pod_operator::common::status::ClusterOperatorState;
+use static_pod_operator::common::{NodeView, RevisionMark, Visibility};
+use static_pod_operator::engine::{Effect, Request, Verb};
+use static_pod_operator::kinds::deployment::{DeploymentSnapshot, DeploymentView, ReplicaView};
 use static_pod_operator::manifest::Invalid;
-use static_pod_operator::reconcilers::{DEPLOYMENT_PLANNERS, Effect, Memory};
 use static_pod_operator::revision::{Content, Gap, Held, Input, Observed, Recipe, assemble};
 
 use crate::{node, set, template};
@@ -168,12 +168,11 @@ fn snapshot(nodes: &str, mut spec: Value) -> DeploymentSnapshot {
         spec["template"] = template(&json!({}));
     }
     let mut object = deployment(&spec);
-    let said = [("RevisionControllerDegraded", "False"), ("DeploymentProgressing", "True")]
-        .map(|(kind, status)| json!({"type": kind, "status": status, "reason": "", "lastTransitionTime": Moment(0)}));
-    object.status = serde_json::from_value(json!({"latestAvailableRevision": 1, "conditions": said})).unwrap();
+    object.metadata.uid = Some("uid".into());
+    object.status = serde_json::from_value(json!({"latestAvailableRevision": 1, "rollingSince": Moment(0)})).unwrap();
     let (content, number) = (assembled((&object).into(), "").unwrap(), static_pod_operator::api::Revision(1));
     let mark = RevisionMark {
-        owner: static_pod_operator::cache::Owner::default(),
+        owner: static_pod_operator::common::Owner::default(),
         number,
         hash: content.document.hash(),
         one_way: false,
@@ -191,7 +190,7 @@ fn snapshot(nodes: &str, mut spec: Value) -> DeploymentSnapshot {
         object: Arc::new(object),
         nodes: (1..).zip(nodes.chars()).map(view).collect(),
         visibility: Visibility::Visible,
-        stock: Stock { revisions: [(number, stored)].into(), ..Stock::default() },
+        stored: StoredObjects { revisions: [(number, stored)].into(), ..StoredObjects::default() },
         deployment: None,
         pods: (1..).zip(nodes.chars()).filter(|(_, state)| "Cf".contains(*state)).map(pod).collect(),
         copies: [].into(),
@@ -201,14 +200,15 @@ fn snapshot(nodes: &str, mut spec: Value) -> DeploymentSnapshot {
 }
 
 fn effects(seen: &DeploymentSnapshot) -> Vec<Effect> {
-    let planner = DEPLOYMENT_PLANNERS.iter().find(|planner| planner.manager == "staticpod-deployment").unwrap();
-    (planner.plan)(seen, &Memory::default()).effects
+    crate::cached::plan(seen, "deployment").effects
 }
 
 /// The Deployment that the plan creates or updates.
 fn written(seen: &DeploymentSnapshot) -> Option<Value> {
     effects(seen).into_iter().find_map(|effect| match effect {
-        Effect::Create { object, .. } | Effect::Replace { object, .. } if object["kind"] == "Deployment" => {
+        Effect::Send(Request { verb: Verb::Create(object) | Verb::Replace(object), .. })
+            if object["kind"] == "Deployment" =>
+        {
             Some(object)
         }
         _ => None,
@@ -217,11 +217,7 @@ fn written(seen: &DeploymentSnapshot) -> Option<Value> {
 
 /// The reason of `DeploymentDegraded`, and whether the revision is recorded as failed.
 fn verdict(seen: &DeploymentSnapshot) -> (String, bool) {
-    let status = effects(seen).into_iter().find_map(|effect| match effect {
-        Effect::ApplyStatus(apply) => Some(apply.status),
-        _ => None,
-    });
-    let status = status.unwrap();
+    let status = effects(seen).iter().find_map(Effect::status).cloned().unwrap();
     let said = status["conditions"].as_array().unwrap().iter().find(|said| said["type"] == "DeploymentDegraded");
     (said.unwrap()["reason"].as_str().unwrap().into(), status["history"][0]["outcome"] == "Failed")
 }
@@ -275,7 +271,7 @@ fn a_selector_that_matches_nothing_stops_no_pod() {
 fn pods_on_nodes_that_have_left_the_selector_move_one_at_a_time() {
     let deleted = |seen: &DeploymentSnapshot| -> Vec<String> {
         let names = effects(seen).into_iter().filter_map(|effect| match effect {
-            Effect::Delete { name, .. } => Some(name),
+            Effect::Send(Request { verb: Verb::Delete(_), name, .. }) => Some(name),
             _ => None,
         });
         names.collect()

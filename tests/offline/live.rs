@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde_json::{Value, json};
+use static_pod_operator::kinds::static_pod_set::objects::site;
 use static_pod_operator::node::linux::{Linux, LinuxDisk};
 use static_pod_operator::node::{Access, Disk, Layout, Lock, Node, tasks};
 use static_pod_operator::protocol::{Outcome, SyncOrder};
-use static_pod_operator::reconcilers::objects::site;
 use static_pod_operator::revision::{Input, assemble_live};
 
 use crate::{node, set, template};

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use static_pod_operator::api::{ControlPlaneSet, Moment};
-use static_pod_operator::cache::{
-    ControlPlaneSnapshot, MACHINE_DEFINITION, MachineView, Namespace, NodeView, PodView, Seen, World,
-};
-use static_pod_operator::reconcilers::{
-    CONTROL_PLANE_PLANNERS, Effect, MachineEffect, Memory, PLANNERS, Steps, leftovers,
-};
+use static_pod_operator::api::{ControlPlaneSet, Moment, StaticPodSet, Subject};
+use static_pod_operator::common::machines::{MACHINE_DEFINITION, MACHINES, MachineView, leftovers};
+use static_pod_operator::common::{CONTROL_PLANES, NODES, NodeView, SETS};
+use static_pod_operator::engine::{Answer, DEFINITIONS, Effect, Request, Steps, Store, Undeleted, Verb, World};
+use static_pod_operator::kinds::static_pod_set::{PODS, PodView};
 use testbed::provider::{control_plane_set, machine_from};
 
+use crate::cached::{self, Cached};
 use crate::{node, template};
 
 const NOW: Moment = Moment(1_000_000_000);
@@ -105,50 +104,44 @@ impl Scene {
         fn parse<T: serde::de::DeserializeOwned>(object: &Value) -> T {
             serde_json::from_value(object.clone()).unwrap()
         }
-        let (mut world, mut namespace) = (World::default(), Namespace::default());
-        world.definitions.objects =
-            [ControlPlaneSet::DEFINITION, MACHINE_DEFINITION].map(|name| (name.into(), Arc::default())).into();
-        world.sets.objects.insert("web".into(), parse(&self.web));
-        for set in self.rival.iter().chain([&self.masters]) {
-            world.control_planes.objects.insert(parse(&set["metadata"]["name"]), parse(set));
-        }
-        for machine in &self.machines {
-            let machine = MachineView::from(parse::<kube::api::DynamicObject>(machine));
-            world.machines.objects.insert(machine.key(), Arc::new(machine));
-        }
-        for node in &self.nodes {
+        let guard = |node: &NodeView| {
             let labels = json!({"staticpod.dev/set": "web", "staticpod.dev/role": "guard"});
             let guard = json!({
                 "metadata": {"name": node.name, "labels": labels},
                 "spec": {"nodeName": node.name, "containers": []},
                 "status": {"conditions": [{"type": "Ready", "status": "True"}]},
             });
-            namespace.pods.objects.insert(node.name.to_string(), Arc::new(PodView::of(&parse(&guard)).unwrap()));
-            world.nodes.objects.insert(node.name.to_string(), Arc::new(node.clone()));
-        }
-        (namespace.pods.synced, namespace.budgets.synced) = (true, true);
-        (namespace.config_maps.synced, namespace.secrets.synced) = (true, true);
-        (world.sets.synced, world.nodes.synced, world.definitions.synced) = (true, true, true);
-        (world.machines.synced, world.control_planes.synced) = (true, true);
-        world.namespaces.insert("kube-system".into(), namespace);
-        world
+            PodView::of(&parse(&guard)).unwrap()
+        };
+        let definitions = [ControlPlaneSet::DEFINITION, MACHINE_DEFINITION].map(|name| (name.into(), Arc::default()));
+        let control_planes = self.rival.iter().chain([&self.masters]).map(parse::<ControlPlaneSet>);
+        let machines =
+            self.machines.iter().map(|machine| MachineView::from(parse::<kube::api::DynamicObject>(machine)));
+        let mut cached = Cached::new()
+            .with(SETS.all(), [parse::<StaticPodSet>(&self.web)], |set| set.name().into())
+            .with(CONTROL_PLANES.all(), control_planes, |set| set.name().into())
+            .with(MACHINES.all(), machines, MachineView::key)
+            .with(NODES.all(), self.nodes.clone(), |node| node.name.to_string())
+            .with(PODS.query("kube-system"), self.nodes.iter().map(guard), |pod| pod.name.clone());
+        cached.0.stores.insert(DEFINITIONS.all(), Store::of::<Undeleted>(definitions));
+        cached.synced()
     }
 
     /// Once the dry runs have been answered, by a server that defaults nothing.
     fn control_plane(&self) -> Steps {
-        let (seen, mut memory) =
-            (ControlPlaneSnapshot::take(&self.world(), "masters", NOW).unwrap(), Memory::default());
-        for effect in (CONTROL_PLANE_PLANNERS[0].plan)(&seen, &memory).effects {
-            if let Effect::Machine(MachineEffect::Try { key, object, .. }) = effect {
-                memory.machines.note_trial(key, Ok(object), NOW);
+        let seen = cached::snapshot(&self.world(), "ControlPlaneSet", "masters", NOW);
+        let planner = cached::planner(&*seen, "control-plane");
+        let mut memory = (planner.blank_memory)();
+        for effect in (planner.plan)(&*seen, &memory).effects {
+            if let Some(Request { verb: Verb::DryRun(object), .. }) = effect.request() {
+                effect.answer(&mut memory, Answer { outcome: Ok(object.clone()), at: NOW });
             }
         }
-        (CONTROL_PLANE_PLANNERS[0].plan)(&seen, &memory)
+        (planner.plan)(&*seen, &memory)
     }
 
     fn gate(&self) -> Steps {
-        let planner = PLANNERS.iter().find(|planner| planner.manager == "staticpod-deletion-gate").unwrap();
-        (planner.plan)(&self.world().snapshot("web", NOW).unwrap(), &Memory::default())
+        cached::plan(&*cached::snapshot(&self.world(), "StaticPodSet", "web", NOW), "deletion-gate")
     }
 }
 
@@ -162,11 +155,11 @@ fn check(plan: fn(&Scene) -> Steps, rows: &[Row]) {
         let (mut status, mut writes) = (None, Vec::new());
         for effect in plan(&scene).effects {
             match effect {
-                Effect::ApplyStatus(apply) => status = Some(apply.status),
-                Effect::Machine(effect) => {
+                Effect::ApplyStatus(_) => status = effect.status().cloned(),
+                Effect::Send(effect) | Effect::Ask(effect, _) => {
                     let status = status.as_ref().unwrap_or_else(|| panic!("{title}: {effect} has no fence"));
                     let mut write = effect.to_string().replace("Machine ", "");
-                    if let MachineEffect::Create { name, .. } = &effect {
+                    if let Request { verb: Verb::Create(_), name, .. } = &effect {
                         assert!(status["replacements"].to_string().contains(name), "{title}: {name} is not recorded");
                         let index = name.strip_prefix("masters-").and_then(|rest| rest.split_once('-'));
                         write = index.map_or(write, |(_, index)| format!("create new-{index}"));
@@ -341,11 +334,13 @@ fn only_what_a_deleted_set_left_is_swept() {
 
     let mut world = scene.world();
     let [sweep] = leftovers(&world).try_into().ok().unwrap();
-    let MachineEffect::Edit { patch, .. } = sweep.edit else { panic!("{}", sweep.edit) };
+    let [Effect::Confirm(_), Effect::Confirm(_), Effect::Send(Request { verb: Verb::Edit(patch), .. })] = &sweep[..]
+    else {
+        panic!("{:?}", sweep.iter().map(ToString::to_string).collect::<Vec<_>>())
+    };
     assert_eq!(patch["spec"]["lifecycleHooks"]["preDrain"], json!(kept));
     assert_eq!(patch["metadata"]["finalizers"], json!(["a", "controlplaneset.staticpod.dev/masters"]));
-    assert_eq!(sweep.facts.len(), 2);
     // Before the sets have been listed, their absence means nothing.
-    world.sets.synced = false;
+    world.stores.get_mut(&SETS.all()).unwrap().synced = false;
     assert!(leftovers(&world).is_empty());
 }

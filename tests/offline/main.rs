@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod adopt;
+mod cached;
 mod commands;
 mod examples;
 mod files;
@@ -20,7 +21,7 @@ mod views;
 
 use serde_json::{Value, json};
 use static_pod_operator::api::StaticPodSet;
-use static_pod_operator::cache::NodeView;
+use static_pod_operator::common::NodeView;
 use static_pod_operator::manifest::Invalid;
 use static_pod_operator::revision::{Content, Input, Rendered, assemble};
 

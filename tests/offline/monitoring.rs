@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use static_pod_operator::manifest::yaml::YamlDocument;
-use static_pod_operator::metrics::{self, Pulse};
+use static_pod_operator::runtime::metrics::{self, WatchMeter};
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
@@ -43,7 +43,7 @@ fn every_query_of_the_dashboard_is_valid() {
 #[test]
 fn a_live_watch_does_not_hide_a_stale_one_of_the_same_name() {
     let paths = ["/api/v1/nodes", "/apis/config.openshift.io/v1/nodes"];
-    let _pulses = paths.map(Pulse::new);
+    let _pulses = paths.map(WatchMeter::new);
     for live in paths {
         testbed::wait_for("the other watch to age", Duration::from_secs(30), || {
             metrics::heard_from(live);

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use static_pod_operator::api::{Moment, Revision, StaticPodSet};
-use static_pod_operator::cache::{
-    Namespace, NodeView, Owner, PodView, RevisionMark, Snapshot, StoredRevision, Visibility, World,
-};
-use static_pod_operator::reconcilers::{Effect, Memory, PLANNERS};
+use static_pod_operator::common::disruption::{BUDGETS, BudgetView};
+use static_pod_operator::common::revisions::StoredRevision;
+use static_pod_operator::common::{NODES, NodeView, Owner, RevisionMark, SETS, Visibility};
+use static_pod_operator::engine::{Effect, Kind, Request, Verb};
+use static_pod_operator::kinds::static_pod_set::{PODS, PodView, Snapshot};
 
+use crate::cached::{self, Cached};
 use crate::{content, node, set, template};
 
 const NOW: Moment = Moment(1_000_000_000);
@@ -102,43 +104,27 @@ impl Scene {
     }
 
     fn snapshot(&self) -> Snapshot {
-        let (mut world, mut namespace) = (World::default(), Namespace::default());
-        world
-            .sets
-            .objects
-            .insert("web".into(), Arc::new(serde_json::from_value::<StaticPodSet>(self.set.clone()).unwrap()));
-        world.nodes.objects.extend(self.nodes.iter().map(|node| (node.name.to_string(), Arc::new(node.clone()))));
+        let mut pods = self.pods.clone();
         let labels = json!({"staticpod.dev/set": "web", "staticpod.dev/role": "guard"});
         for (number, ready) in (1..).zip(self.ready.clone()).filter(|_| self.is_guarded) {
             let status = json!({"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]});
             let pod = json!({"metadata": {"name": format!("guard-{number}"), "labels": labels}, "spec": {"nodeName": format!("node-{number}"), "containers": []}, "status": status});
-            namespace.pods.objects.insert(
-                format!("guard-{number}"),
-                Arc::new(PodView::of(&serde_json::from_value(pod).unwrap()).unwrap()),
-            );
+            pods.push(pod);
         }
-        for pod in &self.pods {
-            let view = PodView::of(&serde_json::from_value(pod.clone()).unwrap()).unwrap();
-            namespace.pods.objects.insert(view.name.clone(), Arc::new(view));
-        }
+        let pods = pods.into_iter().map(|pod| PodView::of(&serde_json::from_value(pod).unwrap()).unwrap());
         let budget: k8s_openapi::api::policy::v1::PodDisruptionBudget =
             serde_json::from_value(json!({"metadata": {"labels": labels}, "status": {"disruptionsAllowed": 1}}))
                 .unwrap();
-        namespace.budgets.objects.extend(self.is_guarded.then(|| ("web-guard".into(), Arc::new((&budget).into()))));
-        let Namespace { pods, config_maps, secrets, budgets, .. } = &mut namespace;
-        for synced in [
-            &mut pods.synced,
-            &mut config_maps.synced,
-            &mut secrets.synced,
-            &mut budgets.synced,
-            &mut world.sets.synced,
-            &mut world.nodes.synced,
-            &mut world.definitions.synced,
-        ] {
-            *synced = true;
-        }
-        world.namespaces.insert("kube-system".into(), namespace);
-        let mut seen = world.snapshot("web", NOW).unwrap();
+        let web = Arc::new(serde_json::from_value::<StaticPodSet>(self.set.clone()).unwrap());
+        let world = Cached::new()
+            .with(SETS.all(), [(*web).clone()], |set| set.name().into())
+            .with(NODES.all(), self.nodes.clone(), |node| node.name.to_string())
+            .with(PODS.query("kube-system"), pods, |pod| pod.name.clone())
+            .with(BUDGETS.query("kube-system"), self.is_guarded.then(|| BudgetView::from(&budget)), |_| {
+                "web-guard".into()
+            })
+            .synced();
+        let mut seen = Snapshot::take(&world, web, NOW).unwrap();
         seen.group = self.group.iter().map(|set| serde_json::from_value(set.clone()).unwrap()).collect();
         if !self.is_visible {
             seen.visibility = Visibility::Forbidden { account: "a:b".into() };
@@ -148,28 +134,27 @@ impl Scene {
             let (number, hash) = (Revision(number), content.document.hash());
             let mark = RevisionMark { owner: Owner::default(), number, hash, one_way: false };
             let stored = StoredRevision { uid: "secret".into(), mark, content: Some(Ok(Arc::new(content))) };
-            seen.stock.revisions.insert(number, stored);
+            seen.stored.revisions.insert(number, stored);
         }
         seen
     }
 
     fn effects(&self, reconciler: &str) -> Vec<Effect> {
-        let planner = PLANNERS.iter().find(|planner| planner.manager == format!("staticpod-{reconciler}")).unwrap();
-        (planner.plan)(&self.snapshot(), &Memory::default()).effects
+        cached::plan(&self.snapshot(), reconciler).effects
     }
 
     /// The objects that one reconciler would create.
     fn created(&self, reconciler: &str) -> Vec<Value> {
-        let object = |effect| if let Effect::Create { object, .. } = effect { Some(object) } else { None };
+        let object = |effect| {
+            if let Effect::Send(Request { verb: Verb::Create(object), .. }) = effect { Some(object) } else { None }
+        };
         self.effects(reconciler).into_iter().filter_map(object).collect()
     }
 
     /// The status that one reconciler would apply, and its other effects in words.
     fn plan(&self, reconciler: &str) -> (Value, String) {
         let effects = self.effects(reconciler);
-        let status = effects
-            .iter()
-            .find_map(|effect| if let Effect::ApplyStatus(apply) = effect { Some(apply.status.clone()) } else { None });
+        let status = effects.iter().find_map(Effect::status).cloned();
         (status.unwrap_or_default(), effects.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))
     }
 }
@@ -208,7 +193,7 @@ fn a_node_is_claimed_only_within_the_budget() {
     ];
     each(rows, "installer", |status, effects, expected| {
         let is_claimed = status["nodeStatuses"][0]["targetRevision"] == 2;
-        is_claimed == effects.contains("evict guard guard-1")
+        is_claimed == effects.contains("evict Pod guard-1")
             && expected
                 .map_or_else(|reason| !is_claimed && status["conditions"].to_string().contains(reason), |()| is_claimed)
     });

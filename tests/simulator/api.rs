@@ -11,13 +11,34 @@ use serde::Deserialize;
 use serde_json::Value;
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Moment, NodeName, StaticPodSet, StaticPodSetSpec, StaticPodSetStatus, Uid};
-use static_pod_operator::cache::{BudgetView, NodeView, ObjectView, PodView};
-use static_pod_operator::reconcilers::{Kind, StatusApply};
+use static_pod_operator::common::disruption::BudgetView;
+use static_pod_operator::common::{NodeView, ObjectView};
+use static_pod_operator::engine::Request;
+use static_pod_operator::kinds::static_pod_set::PodView;
 use static_pod_operator::revision::{Input, InputKind, InputRef};
 
 use crate::apply::{AppliedStatus, Refusal};
 
 pub type Data = BTreeMap<String, Vec<u8>>;
+
+/// What the operator creates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Pod,
+    Secret,
+    PodDisruptionBudget,
+}
+
+impl Kind {
+    pub fn of(request: &Request) -> Option<Self> {
+        match &*request.watch.kind {
+            "Pod" => Some(Self::Pod),
+            "Secret" => Some(Self::Secret),
+            "PodDisruptionBudget" => Some(Self::PodDisruptionBudget),
+            _ => None,
+        }
+    }
+}
 
 pub struct Change<V> {
     pub version: u64,
@@ -116,13 +137,13 @@ impl Api {
     }
 
     /// Returns the set's resource version.
-    pub fn apply_status(&mut self, name: &str, apply: &StatusApply) -> Result<u64, Refusal> {
+    pub fn apply_status(&mut self, name: &str, manager: &'static str, object: &Value) -> Result<u64, Refusal> {
         let set = self.sets.get(name).ok_or(Refusal::Conflict)?;
         let version = set.metadata.resource_version.as_deref().unwrap();
         let status = self.statuses.get_mut(name).unwrap();
         // As on the real server, a request without a version has no precondition.
-        let is_current = apply.resource_version.is_empty() || apply.resource_version == version;
-        if !status.apply(apply.manager, &apply.status, is_current)? {
+        let is_current = ["", version].contains(&object["metadata"]["resourceVersion"].as_str().unwrap());
+        if !status.apply(manager, &object["status"], is_current)? {
             return Ok(version.parse().unwrap());
         }
         let status = Some(StaticPodSetStatus::deserialize(&status.merged).unwrap());
@@ -156,7 +177,6 @@ impl Api {
             Kind::Pod => self.pods.get(name).map(|pod| &pod.uid),
             Kind::Secret => self.secrets.get(name).map(|secret| &secret.uid),
             Kind::PodDisruptionBudget => self.budgets.get(name).map(|budget| &budget.uid),
-            Kind::ClusterOperator | Kind::Deployment => unreachable!("the modelled cluster does not serve that API"),
         }
     }
 
@@ -181,7 +201,7 @@ impl Api {
                 self.write_input(InputKind::Secret, name, (&metadata).into(), data);
                 self.secrets.version()
             }
-            _ => self.put_budget(name, object, uid),
+            Kind::PodDisruptionBudget => self.put_budget(name, object, uid),
         })
     }
 
@@ -211,7 +231,7 @@ impl Api {
             }
             Kind::Pod => self.pods.remove(name),
             Kind::Secret => self.secrets.remove(name),
-            _ => self.budgets.remove(name),
+            Kind::PodDisruptionBudget => self.budgets.remove(name),
         }
     }
 

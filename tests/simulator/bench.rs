@@ -5,7 +5,7 @@ use std::task::Poll;
 
 use serde_json::json;
 use static_pod_operator::api::{ContentHash, Revision, Token};
-use static_pod_operator::cache::NodeView;
+use static_pod_operator::common::NodeView;
 use static_pod_operator::node::{Error, Node, NodeState, tasks};
 use static_pod_operator::protocol::{Commit, HealthGate, Outcome, Payload, Permit, Report, Site, Stage, Target};
 use static_pod_operator::revision::{Content, Input, InputKind, assemble};

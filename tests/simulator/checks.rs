@@ -10,13 +10,12 @@ use static_pod_operator::api::{
     Condition, ContentHash, FailureOutcome, Finding, ManagementState, NodeName, NodeStatus, Phase, Revision,
     StaticPodSet, Token, Uid,
 };
+use static_pod_operator::engine::{Request, Verb};
 use static_pod_operator::protocol::Task;
-use static_pod_operator::reconcilers::{Effect, Kind};
 use static_pod_operator::revision::revision_secret;
 
-use crate::api::Api;
+use crate::api::{Api, Kind};
 use crate::budget::{Budget, Swap};
-use crate::executor::Executed;
 use crate::journal::Journal;
 use crate::machine::{Author, Definition, Machine};
 use crate::operand::SECRET;
@@ -43,7 +42,6 @@ pub struct Checks {
     /// Tokens that a node gave in mid-swap. Such a report is a claim, and needs no room in the budget.
     pub inherited: BTreeSet<Token>,
     created: BTreeSet<String>,
-    uid_before: Option<Uid>,
     commits: BTreeMap<Token, Commit>,
     /// By set UID and number: the hash when it was published.
     published: BTreeMap<(Uid, Revision), ContentHash>,
@@ -67,52 +65,41 @@ fn entry<'a>(set: &'a StaticPodSet, node: &NodeName) -> Option<&'a NodeStatus> {
     set.status().node_statuses.iter().find(|entry| entry.node_name == *node)
 }
 
-impl Checks {
-    /// `planned` is the set that the plan saw.
-    pub fn before_effect(&mut self, api: &Api, planned: &StaticPodSet, effect: &Effect) {
-        let is_leak = match effect {
-            Effect::ApplyStatus(apply) => leaks(&apply.status),
-            Effect::Create { kind: Kind::Pod, object, .. } => leaks(object),
-            Effect::Event(event) => event.message.contains(SECRET),
-            _ => false,
-        };
-        assert!(!is_leak, "invariant 14: secret bytes in: {effect}");
-        if matches!(effect, Effect::Create { .. } | Effect::Delete { .. } | Effect::Evict { .. }) {
-            assert!(planned.spec.management_state != ManagementState::Unmanaged, "Unmanaged, and yet: {effect}");
-        }
-        match effect {
-            Effect::Create { kind, name, .. } => self.uid_before = api.uid_of(*kind, name).cloned(),
-            Effect::Delete { kind: Kind::Secret, name, .. } => {
-                // The set may change between the write that fences a plan and its delete.
-                let status = planned.status();
-                let by_nodes = status.members().flat_map(|entry| {
-                    let installation = &entry.installation;
-                    [entry.desire.desired_revision, installation.target_revision, installation.current_revision]
-                });
-                let mut needed = by_nodes.chain([
-                    status.publication.latest_available_revision,
-                    status.progress.stable_revision,
-                    planned.spec.rollout.pinned_revision,
-                ]);
-                let is_needed = needed.any(|r| r.is_some_and(|r| revision_secret(planned.name(), r) == *name));
-                assert!(!is_needed, "invariant 11: {name} is deleted while in use");
-            }
-            _ => {}
-        }
+/// `planned` is the set that the plan saw.
+pub fn before_request(planned: &StaticPodSet, request: &Request) {
+    let (kind, name) = (Kind::of(request), &request.name);
+    let may_hold_secrets = kind == Some(Kind::Secret);
+    assert!(may_hold_secrets || !request.object().is_some_and(leaks), "invariant 14: secret bytes in: {request}");
+    if kind.is_some() && request.needs_fence() {
+        assert!(planned.spec.management_state != ManagementState::Unmanaged, "Unmanaged, and yet: {request}");
     }
+    if kind == Some(Kind::Secret) && matches!(request.verb, Verb::Delete(_)) {
+        // The set may change between the write that fences a plan and its delete.
+        let status = planned.status();
+        let by_nodes = status.members().flat_map(|entry| {
+            let installation = &entry.installation;
+            [entry.desire.desired_revision, installation.target_revision, installation.current_revision]
+        });
+        let mut needed = by_nodes.chain([
+            status.publication.latest_available_revision,
+            status.progress.stable_revision,
+            planned.spec.rollout.pinned_revision,
+        ]);
+        let is_needed = needed.any(|r| r.is_some_and(|r| revision_secret(planned.name(), r) == *name));
+        assert!(!is_needed, "invariant 11: {name} is deleted while in use");
+    }
+}
 
-    pub fn after_effect(&mut self, api: &Api, set: &StaticPodSet, effect: &Effect, result: Executed, log: &Journal) {
-        match effect {
-            Effect::ApplyStatus(_) if result == Executed::Stale => log.count("status conflict"),
-            Effect::Confirm(_) if result == Executed::Stale => log.count("live read contradicts the cache"),
-            Effect::Evict { pod, .. } if api.pods.get(pod).is_some() => log.count("rollout refused by the budget"),
-            Effect::ReadLeases(_) => log.count("leases read"),
-            Effect::Create { kind, name, object } if api.uid_of(*kind, name) != self.uid_before.as_ref() => {
+impl Checks {
+    pub fn after_request(&mut self, api: &Api, set: &StaticPodSet, request: &Request, is_done: bool, log: &Journal) {
+        match (&request.verb, Kind::of(request)) {
+            (Verb::Evict(_), _) if !is_done => log.count("rollout refused by the budget"),
+            (Verb::Create(object), Some(kind)) if is_done => {
                 if object["metadata"]["annotations"][labels::ONE_WAY].is_string() {
-                    let number = api.secrets.get(name).unwrap().revision.as_ref().unwrap().number;
+                    let number = api.secrets.get(&request.name).unwrap().revision.as_ref().unwrap().number;
                     self.one_way.insert((set.uid(), number));
                 }
-                self.created_once(api, set, *kind, name);
+                self.created_once(api, set, kind, &request.name);
             }
             _ => {}
         }

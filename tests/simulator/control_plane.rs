@@ -1,19 +1,23 @@
 //! The ControlPlaneSet's plan against modelled Machines: two leaders, lagging watches, lost replies, creates that
 //! land late, crashes, and an administrator who edits the template and deletes Machines.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use fastrand::Rng;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use static_pod_operator::api::{ControlPlaneSet, ControlPlaneState, Moment, Strategy};
-use static_pod_operator::cache::{ControlPlaneSnapshot, MACHINE_DEFINITION, MachineView, NodeView, Seen, Store, World};
-use static_pod_operator::reconcilers::{CONTROL_PLANE_PLANNERS, Effect, Fact, MachineEffect, MachineFact, Memory};
+use static_pod_operator::common::machines::{MACHINE_DEFINITION, MACHINES, MachineView};
+use static_pod_operator::common::{CONTROL_PLANES, NODES, NodeView, SETS};
+use static_pod_operator::engine::{DEFINITIONS, Query, Reply, Request, RequestError, Store, Undeleted, Verb};
 use testbed::provider::{control_plane_set, machine_from};
 
 use crate::api::Table;
-use crate::watches::feed;
+use crate::apply::AppliedStatus;
+use crate::process::{Call, Note, Process};
+use crate::requests::{refused, select, written};
 
 const SEEDS: u64 = if cfg!(debug_assertions) { 30 } else { 100 };
 const STORM_STEPS: usize = 700;
@@ -33,14 +37,21 @@ const EXPECTED: [&str; 8] = [
     "status conflict",
 ];
 
-#[derive(Default)]
 struct Operator {
-    world: World,
-    memory: Memory,
-    effects: VecDeque<Effect>,
-    planned_at: i64,
+    process: Process,
     /// By watch: it delivers nothing before this time.
     frozen_until: [i64; 3],
+}
+
+impl Default for Operator {
+    fn default() -> Self {
+        let mut process = Process::new(false);
+        let definitions = [ControlPlaneSet::DEFINITION, MACHINE_DEFINITION].map(|name| (name.into(), Arc::default()));
+        process.cache.replace(&DEFINITIONS.all(), Store::of::<Undeleted>(definitions));
+        process.cache.replace(&SETS.all(), Store::default());
+        process.supervise();
+        Self { process, frozen_until: [0; 3] }
+    }
 }
 
 struct Model {
@@ -48,6 +59,7 @@ struct Model {
     now: i64,
     is_stormy: bool,
     sets: Table<ControlPlaneSet>,
+    status: AppliedStatus,
     machines: Table<MachineView>,
     nodes: Table<NodeView>,
     /// Creates that their sender has given up on, by when they land.
@@ -78,6 +90,7 @@ impl Model {
             now: 1_000_000_000,
             is_stormy: true,
             sets: Table::default(),
+            status: AppliedStatus::default(),
             machines: Table::default(),
             nodes: Table::default(),
             in_flight: BTreeMap::new(),
@@ -93,7 +106,7 @@ impl Model {
         for (index, name) in ["c", "a", "b"].into_iter().enumerate() {
             let mut machine = machine_from(&set["spec"]["template"], &format!("first-{index}"));
             json_patch::merge(&mut machine, &zone(name));
-            model.create(&machine);
+            model.create(&machine).unwrap();
             model.boot(&format!("ns/first-{index}"));
         }
         model
@@ -133,11 +146,11 @@ impl Model {
     }
 
     /// The invariants are checked here, where they would be broken.
-    fn create(&mut self, object: &Value) {
+    fn create(&mut self, object: &Value) -> Result<Reply, RequestError> {
         let mut new = MachineView::from(DynamicObject::deserialize(defaulted(object)).unwrap());
         if self.machines.get(&new.key()).is_some() {
             self.events.insert("create finds its Machine");
-            return;
+            return refused(409, "already exists");
         }
         assert!(self.names.insert(new.name.clone()), "{} was created again after its deletion", new.name);
         let spec = &self.set().spec;
@@ -151,6 +164,7 @@ impl Model {
         (new.uid, new.created) = (new.name.as_str().into(), Moment(self.now).whole_seconds());
         new.resource_version = (self.machines.version() + 1).to_string();
         self.machines.put(&new.key(), new);
+        Ok(written(self.machines.version()))
     }
 
     fn boot(&mut self, key: &str) {
@@ -207,107 +221,105 @@ impl Model {
         self.is_stormy && self.rng.u32(..odds) == 0
     }
 
-    fn deliver(&mut self, operator: &mut Operator) {
-        fn catch_up<V: Clone + PartialEq>(table: &Table<V>, store: &mut Store<V>) {
-            feed(table, store, table.version());
-        }
-        let world = &mut operator.world;
-        (world.sets.synced, world.definitions.synced) = (true, true);
-        for definition in [ControlPlaneSet::DEFINITION, MACHINE_DEFINITION] {
-            world.definitions.objects.entry(definition.into()).or_default();
-        }
-        for (watch, frozen_until) in operator.frozen_until.iter_mut().enumerate() {
+    fn deliver(&mut self, Operator { process, frozen_until }: &mut Operator) {
+        for (watch, frozen_until) in frozen_until.iter_mut().enumerate() {
             if self.strikes(25) {
                 *frozen_until = self.now + self.rng.i64(0..40_000);
             }
             match watch {
                 _ if self.now < *frozen_until => {}
-                0 => catch_up(&self.sets, &mut world.control_planes),
-                1 => catch_up(&self.machines, &mut world.machines),
-                _ => catch_up(&self.nodes, &mut world.nodes),
+                0 => process.feed(&CONTROL_PLANES.all(), &self.sets, u64::MAX),
+                1 => process.feed(&MACHINES.all(), &self.machines, u64::MAX),
+                _ => process.feed(&NODES.all(), &self.nodes, u64::MAX),
             }
         }
+        process.supervise();
     }
 
-    /// Plans, or sends one request. Returns whether the operator has nothing to do, now or later.
+    /// Answers a request of each task, and runs it. Returns whether the operator has nothing to do, now or later.
     fn operate(&mut self, operator: &mut Operator) -> bool {
-        let Some(effect) = operator.effects.pop_front() else {
-            let Some(seen) = ControlPlaneSnapshot::take(&operator.world, SET, Moment(self.now)) else { return false };
-            let steps = (CONTROL_PLANE_PLANNERS[0].plan)(&seen, &operator.memory);
-            (operator.effects, operator.planned_at) = (steps.effects.into(), self.now);
-            return operator.effects.is_empty() && steps.wake_at.is_none();
-        };
-        let goes_on = match &effect {
-            Effect::Confirm(Fact::Machines(fact)) => self.holds(fact),
-            Effect::ApplyStatus(apply)
-                if Some(&apply.resource_version) == self.set().metadata.resource_version.as_ref() =>
-            {
-                self.edit_set(|set| set.status = Some(serde_json::from_value(apply.status.clone()).unwrap()));
-                !self.strikes(8) || !self.note("lost reply")
+        let mut has_requested = false;
+        for task in operator.process.tasks.values_mut() {
+            let call = task.port.calls.borrow_mut().pop_front();
+            has_requested |= call.is_some();
+            match call {
+                Some(Call::Read(query, reply)) => _ = reply.send(Ok(self.read(&query))),
+                Some(Call::Send(request, reply)) => _ = reply.send(self.write(&request, task.port.planned_at.get())),
+                None => {}
             }
-            Effect::ApplyStatus(_) => !self.note("status conflict"),
-            Effect::Machine(effect) => {
-                self.execute(effect, operator);
-                true
-            }
-            Effect::Event(_) => true,
-            _ => panic!("unexpected: {effect}"),
-        };
-        if !goes_on {
-            operator.effects.clear();
-        }
-        if self.strikes(30) && self.note("crash") {
-            *operator = Operator::default();
-        }
-        false
-    }
-
-    fn note(&mut self, event: &'static str) -> bool {
-        self.events.insert(event);
-        true
-    }
-
-    fn holds(&mut self, fact: &MachineFact) -> bool {
-        match fact {
-            MachineFact::Census { machines, .. } => {
-                let found: BTreeMap<_, _> =
-                    self.machines.all().map(|one| (one.uid.clone(), one.is_deleting())).collect();
-                found == *machines || !self.note("census contradicts the cache")
-            }
-            MachineFact::Serves { name, node, .. } => {
-                self.machines.get(&format!("ns/{name}")).is_some_and(|machine| machine.runs && !machine.is_deleting())
-                    && self.nodes.get(node.as_str()).is_some()
-            }
-            MachineFact::Gone { .. } => panic!("the set is never deleted"),
-        }
-    }
-
-    fn execute(&mut self, effect: &MachineEffect, operator: &mut Operator) {
-        match effect {
-            MachineEffect::Try { key, object, .. } => {
-                operator.memory.machines.note_trial(key.clone(), Ok(defaulted(object)), Moment(self.now))
-            }
-            MachineEffect::Create { .. } if self.strikes(8) => {}
-            MachineEffect::Create { object, .. } if self.strikes(3) => {
-                self.in_flight.insert(operator.planned_at + self.rng.i64(0..LONGEST_FLIGHT), object.clone());
-            }
-            MachineEffect::Create { object, .. } => self.create(object),
-            MachineEffect::Edit { name, patch, .. } => {
-                let (key, metadata) = (format!("ns/{name}"), &patch["metadata"]);
-                if self.machines.get(&key).is_some_and(|found| metadata["resourceVersion"] == found.resource_version) {
-                    self.edit_machine(&key, |machine| {
-                        machine.labels.extend(BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default());
-                        if let Ok(finalizers) = Vec::deserialize(&metadata["finalizers"]) {
-                            machine.finalizers = finalizers;
-                        }
-                    });
+            task.poll(self.now);
+            for note in task.port.notes.take() {
+                match note {
+                    Note::StatusConflict => self.note("status conflict"),
+                    Note::Contradicted(action) if action.starts_with("list") => {
+                        self.note("census contradicts the cache")
+                    }
+                    _ => {}
                 }
             }
-            MachineEffect::Delete { name, .. } => {
-                let Some(old) = self.machines.get(&format!("ns/{name}")).filter(|old| !old.is_deleting()) else {
-                    return;
+        }
+        if has_requested && self.strikes(30) {
+            self.note("crash");
+            *operator = Operator::default();
+        }
+        let tasks = &operator.process.tasks;
+        !tasks.is_empty() && tasks.values().all(|task| !task.has_work() && task.port.timer.get().is_none())
+    }
+
+    fn note(&mut self, event: &'static str) {
+        self.events.insert(event);
+    }
+
+    fn read(&self, query: &Query) -> Store {
+        if query.kind == NODES.kind {
+            return select(query, self.nodes.objects.clone(), |node| node.labels.clone());
+        }
+        let machines = self.machines.objects.values().map(|machine| (machine.name.clone(), machine.clone()));
+        select(query, machines, |machine| machine.labels.clone())
+    }
+
+    fn write(&mut self, request: &Request, planned_at: i64) -> Result<Reply, RequestError> {
+        let (key, lost) = (format!("ns/{}", request.name), || Err(RequestError::Failed("no answer".into())));
+        match &request.verb {
+            Verb::ApplyStatus { manager, object } => {
+                let is_current = object["metadata"]["resourceVersion"] == json!(self.set().metadata.resource_version);
+                if self.status.apply(manager, &object["status"], is_current).is_err() {
+                    return refused(409, "conflict");
+                }
+                let status = Deserialize::deserialize(&self.status.merged).unwrap();
+                self.edit_set(|set| set.status = Some(status));
+                if self.strikes(8) {
+                    self.note("lost reply");
+                    return lost();
+                }
+                Ok(written(self.sets.version()))
+            }
+            Verb::DryRun(object) => Ok(Reply { object: defaulted(object), resource_version: None }),
+            Verb::Create(_) if request.watch.kind == "Event" => Ok(Reply::default()),
+            Verb::Create(_) if self.strikes(8) => lost(),
+            Verb::Create(object) if self.strikes(3) => {
+                self.in_flight.insert(planned_at + self.rng.i64(0..LONGEST_FLIGHT), object.clone());
+                lost()
+            }
+            Verb::Create(object) => self.create(object),
+            Verb::Edit(patch) => {
+                let metadata = &patch["metadata"];
+                if self.machines.get(&key).is_none_or(|found| metadata["resourceVersion"] != found.resource_version) {
+                    return refused(409, "conflict");
+                }
+                self.edit_machine(&key, |machine| {
+                    machine.labels.extend(BTreeMap::deserialize(&metadata["labels"]).unwrap_or_default());
+                    if let Ok(finalizers) = Vec::deserialize(&metadata["finalizers"]) {
+                        machine.finalizers = finalizers;
+                    }
+                });
+                Ok(written(self.machines.version()))
+            }
+            Verb::Delete(_) => {
+                let Some(old) = self.machines.get(&key).filter(|old| !old.is_deleting()) else {
+                    return Ok(Reply::default());
                 };
-                let (key, index) = (old.key(), old.index());
+                let index = old.index();
                 // The administrator may have deleted the replacement since it was checked.
                 let has_run = |key: &str| key.ends_with(&format!("-{}", index.unwrap()));
                 let last_booted =
@@ -316,7 +328,9 @@ impl Model {
                 assert_eq!(self.set().spec.strategy, Strategy::RollingUpdate);
                 self.note("old Machine deleted");
                 self.delete(&key);
+                Ok(Reply::default())
             }
+            _ => panic!("unexpected: {request}"),
         }
     }
 
@@ -325,7 +339,7 @@ impl Model {
         while let Some(landing) = self.in_flight.first_entry().filter(|landing| *landing.key() <= self.now) {
             let object = landing.remove();
             self.note("create lands late");
-            self.create(&object);
+            let _ = self.create(&object);
         }
         let operator = &mut operators[self.rng.usize(..2)];
         match self.rng.u8(..20) {

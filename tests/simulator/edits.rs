@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use static_pod_operator::api::{FallbackPolicy, ManagementState, MaxUnavailable, Revision, StaticPodSetSpec};
-use static_pod_operator::cache::ObjectView;
+use static_pod_operator::common::ObjectView;
 use static_pod_operator::revision::InputKind;
 
 use crate::api::Api;

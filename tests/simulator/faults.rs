@@ -2,8 +2,8 @@
 
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{NodeName, NodeSelector};
-use static_pod_operator::reconcilers::Kind;
 
+use crate::api::Kind;
 use crate::disk::Mishap;
 use crate::simulation::Simulation;
 use crate::watches::Watch;

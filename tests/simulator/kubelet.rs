@@ -6,12 +6,12 @@ use std::task::Poll;
 use serde_json::{Value, json};
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Moment, Uid};
-use static_pod_operator::cache::{Ending, PodView};
+use static_pod_operator::kinds::static_pod_set::{Ending, PodView};
 use static_pod_operator::node::{Error, tasks};
 use static_pod_operator::protocol::{Order, Outcome, Report, Stage, Standing, Task};
-use static_pod_operator::reconcilers::Kind;
 use static_pod_operator::revision::{Content, InputKind, InputRef, revision_secret};
 
+use crate::api::Kind;
 use crate::auditors::{Auditors, Killed};
 use crate::budget::Swap;
 use crate::machine::{Machine, order_of};

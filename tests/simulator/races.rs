@@ -193,7 +193,7 @@ fn a_rollout_that_wins_the_race_holds_the_drain() {
 
 #[test]
 fn a_drain_that_the_cache_has_not_seen_holds_the_rollout() {
-    play(&["web"], "live read contradicts the cache", |sim| {
+    play(&["web"], "direct read contradicts the cache", |sim| {
         let (node, peer) = roll_until(sim, Phase::Claimed);
         for watch in [Watch::Nodes, Watch::Pods] {
             sim.operators[0].frozen_until[watch as usize] = sim.cluster.now() + 20_000;
@@ -242,7 +242,7 @@ fn a_kubelet_that_boots_into_a_bad_revision_without_the_api_is_rescued() {
 
 #[test]
 fn a_leader_that_has_not_seen_the_guard_does_not_skip_its_eviction() {
-    play(&["web"], "live read contradicts the cache", |sim| {
+    play(&["web"], "direct read contradicts the cache", |sim| {
         let node = NodeName::from("n1");
         sim.cluster.checks.has_two_leaders = true;
         sim.operators.push(Operator::new("B", sim.cluster.now()));

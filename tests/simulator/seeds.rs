@@ -50,7 +50,7 @@ const EXPECTED: [&str; 42] = [
     "kubelet rescued",
     "leases read",
     "left in place",
-    "live read contradicts the cache",
+    "direct read contradicts the cache",
     "lost reply",
     "manifest removed",
     "news from a guard",

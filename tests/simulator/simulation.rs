@@ -5,10 +5,9 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Attempt, NodeName, NodeSelector, Phase, Uid};
-use static_pod_operator::cache::{NodeView, Owner};
-use static_pod_operator::reconcilers::Kind;
+use static_pod_operator::common::{NodeView, Owner};
 
-use crate::api::Api;
+use crate::api::{Api, Kind};
 use crate::budget::Budget;
 use crate::checks::Checks;
 use crate::journal::{EPOCH, Journal};

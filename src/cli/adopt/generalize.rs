@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{facts_of, written_set};
 use crate::api::Override;
-use crate::cache::NodeView;
+use crate::common::NodeView;
 use crate::manifest::expand::{escape, with_references};
 use crate::manifest::merge::flag_of;
 use crate::manifest::{Facts, patch};

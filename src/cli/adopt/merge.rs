@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{facts_of, written_set};
 use crate::api::{ContentHash, StaticPodSet, StaticPodSetSpec};
-use crate::cache::NodeView;
+use crate::common::NodeView;
 use crate::manifest::expand::expand;
 use crate::manifest::merge::Merger;
 use crate::manifest::{Manifest, patch, template_of};

@@ -15,7 +15,7 @@ pub use merge::{ChangedManifest, Merged, merge};
 
 use serde_json::{Value, json};
 
-use crate::cache::NodeView;
+use crate::common::NodeView;
 use crate::manifest::{Facts, Reference};
 
 /// Everything that a template could ask about the node itself.

@@ -9,9 +9,10 @@ use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 
 use crate::api::{Paths, Uid};
-use crate::cache::{NodeView, PodView};
 use crate::cli::Outcome;
 use crate::cli::cluster::{OPERATOR, ask};
+use crate::common::NodeView;
+use crate::kinds::static_pod_set::PodView;
 use crate::node::tasks::Survey;
 use crate::protocol::{Order, Site, Task, pod};
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use super::status::{Health, Report, Row, State, problems};
-use crate::api::{Condition, ContentHash, ManagementState, Revision, RevisionedDeployment, Subject};
-use crate::cache::ReplicaView;
-use crate::reconcilers::conditions::{
+use crate::api::conditions::{
     AVAILABLE, DEPLOYMENT_DEGRADED, DEPLOYMENT_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED,
 };
+use crate::api::{Condition, ContentHash, ManagementState, Revision, RevisionedDeployment, Subject};
+use crate::kinds::deployment::ReplicaView;
 
 /// What the status does not say. Pods and revisions are left empty for those who may not read them.
 pub struct Surroundings {

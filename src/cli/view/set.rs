@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 
 use super::status::{Health, Report, Row, State, problems};
+use crate::api::conditions::{
+    AVAILABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING,
+};
 use crate::api::{Condition, ManagementState, NodeName, NodeStatus, Phase, Revision, StaticPodSet};
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::budget::is_guarded;
 use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
-use crate::reconcilers::conditions::{
-    AVAILABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING,
-};
 
 /// What the status does not say.
 #[derive(Default)]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::table::{one_line, or_dash, table};
+use crate::api::conditions::DEGRADED;
 use crate::api::{Condition, NodeName, Revision};
-use crate::reconcilers::conditions::DEGRADED;
 use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

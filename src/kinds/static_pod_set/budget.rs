@@ -3,9 +3,10 @@
 use std::cmp::Reverse;
 
 use super::member::{Member, Unavailable};
+use super::{Snapshot, checks};
 use crate::api::{ManagementState, NodeName, StaticPodSet};
-use crate::cache::{BudgetView, Snapshot};
-use crate::reconcilers::{AvailablePeer, Fact};
+use crate::common::disruption::BudgetView;
+use crate::engine::Check;
 use crate::text;
 
 /// Checking every peer for every swap would make a rollout's cost grow with the square of the set's size.
@@ -70,12 +71,8 @@ impl<'m, 'a> Peers<'m, 'a> {
     }
 
     /// What a direct read must confirm, since the cache may be behind.
-    pub fn fact(self) -> Fact {
+    pub fn check(self, seen: &Snapshot) -> Check {
         let Self { available, needed } = self.sample();
-        let peer = |member: &Member| {
-            let (node, pod) = (member.node?, member.availability().ok()?);
-            Some(AvailablePeer { node: node.name.clone(), node_uid: node.uid.clone(), pod: pod.name.clone() })
-        };
-        Fact::PeersUp { peers: available.into_iter().filter_map(peer).collect(), needed }
+        checks::peers_up(seen, &available, needed)
     }
 }

@@ -1,6 +1,6 @@
 //! What came of a node-side pod that only has to get its task done.
 
-use crate::cache::Ending;
+use super::Ending;
 use crate::protocol::{Outcome, Report};
 use crate::text;
 

@@ -1,8 +1,8 @@
 //! Sets of one group take turns.
 
+use super::Snapshot;
 use super::start::{Rules, Start, may_start};
 use crate::api::{ManagementState, NodeStatus, StaticPodSet};
-use crate::cache::Snapshot;
 
 /// The set that this one must wait for.
 ///

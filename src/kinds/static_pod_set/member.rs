@@ -5,17 +5,24 @@ use std::time::Duration;
 
 use super::blocker::Blocker;
 use super::budget::is_guarded;
+use super::objects::attempt_pod;
 use super::state::{Goal, State};
+use super::{PodView, Snapshot};
 use crate::api::labels::Role;
 use crate::api::{Installation, Moment, NodeName, NodeStatus};
-use crate::cache::{NodeView, PodView, Snapshot};
-use crate::reconcilers::objects::attempt_pod;
+use crate::common::NodeView;
 
 /// Nothing tells us when an administrator has put a node right, so retries never get rarer than this.
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
 
 pub(super) fn backoff(failures: u32) -> Duration {
     Duration::from_secs(1 << failures.saturating_sub(1).min(16)).min(LONGEST_BACKOFF)
+}
+
+/// Whether a Node, and the pod whose readiness stands for its static pod's, count in the budget. The cache and the
+/// direct read before a swap are judged alike.
+pub(super) fn counts(node: &NodeView, pod: &PodView) -> bool {
+    node.ready && !node.cordoned && pod.ready && !pod.predates_boot(node)
 }
 
 /// Why a member does not count in the budget, with what can be done.
@@ -145,10 +152,8 @@ impl<'a> Member<'a> {
             _ if self.is_claimed() => Err(Unavailable::Updating),
             node if node.cordoned => Err(Unavailable::Cordoned),
             _ if self.installation.on_disk().desired_hash.is_none() => Err(Unavailable::NoPod),
-            node if self.is_guarded => {
-                self.ready_guard().filter(|guard| !guard.predates_boot(node)).ok_or(Unavailable::NoGuard)
-            }
-            _ => self.ready_mirror().ok_or(Unavailable::NoMirror),
+            node if self.is_guarded => self.ready_guard().filter(|pod| counts(node, pod)).ok_or(Unavailable::NoGuard),
+            node => self.ready_mirror().filter(|pod| counts(node, pod)).ok_or(Unavailable::NoMirror),
         }
     }
 

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
+use super::Snapshot;
 use super::budget::Peers;
+use super::lease::Leases;
 use super::member::Member;
 use super::state::Work;
 use crate::api::{Moment, NodeName};
-use crate::cache::Snapshot;
 use crate::protocol::{MOST_SILENT_PEERS, Peer, Permit};
-use crate::reconcilers::Memory;
 
 const LEASE_POLL: Duration = Duration::from_secs(1);
 /// A kubelet that answers while its pod does not has most likely just booted. After this many silences, a firewall
@@ -18,7 +18,7 @@ const MOST_SECOND_CALLS: u32 = 2;
 /// What the attempts under way have reported, and what the Leases have shown since.
 pub(crate) struct Silences<'a> {
     seen: &'a Snapshot,
-    memory: &'a Memory,
+    leases: &'a Leases,
     reports: Vec<&'a Work>,
 }
 
@@ -29,9 +29,9 @@ fn silent_at(work: &Work, peer: &NodeName) -> Option<Moment> {
 }
 
 impl<'a> Silences<'a> {
-    pub fn new(seen: &'a Snapshot, memory: &'a Memory, members: &'a [Member]) -> Self {
+    pub fn new(seen: &'a Snapshot, leases: &'a Leases, members: &'a [Member]) -> Self {
         let attempts = members.iter().filter_map(|member| member.state().work());
-        Self { seen, memory, reports: attempts.filter(|work| work.silence.is_some()).collect() }
+        Self { seen, leases, reports: attempts.filter(|work| work.silence.is_some()).collect() }
     }
 
     /// When any node last failed to reach `peer`.
@@ -43,7 +43,7 @@ impl<'a> Silences<'a> {
     }
 
     fn has_run_since(&self, peer: &NodeName, start: Moment) -> bool {
-        self.memory.pulse(peer).is_some_and(|pulse| pulse.is_steady(start, self.seen.now))
+        self.leases.of(peer).is_some_and(|lease| lease.is_steady(start, self.seen.now))
     }
 
     pub fn is_in_doubt(&self, peer: &NodeName) -> bool {
@@ -53,7 +53,7 @@ impl<'a> Silences<'a> {
     /// Those of `peers` whose Leases tell something, and when to read them next.
     pub fn leases<'n>(&self, peers: impl Iterator<Item = &'n NodeName>) -> (Vec<NodeName>, Moment) {
         let silent: Vec<NodeName> = peers.filter(|peer| self.last(peer).is_some()).cloned().collect();
-        let oldest_read = silent.iter().map(|peer| self.memory.pulse(peer).map(|pulse| pulse.read)).min().flatten();
+        let oldest_read = silent.iter().map(|peer| self.leases.of(peer).map(|lease| lease.read)).min().flatten();
         (silent, oldest_read.map_or(self.seen.now, |read| read + LEASE_POLL))
     }
 

@@ -10,20 +10,18 @@ use serde_json::json;
 
 use super::budget::{Peers, Shortfall};
 use super::member::Member;
-use crate::api::{
-    ControlPlaneSet, Departure, ManagementState, NodeName, NodeStatus, StaticPodSetStatus, Strategy, Subject, labels,
-};
-use crate::cache::{MachineAccess, MachineView, Snapshot, Visibility};
-use crate::reconcilers::conditions::{DELETION_GATE_DEGRADED, DELETION_GATE_PROGRESSING};
-use crate::reconcilers::machines::effect::without_hooks;
-use crate::reconcilers::machines::{MachineEffect, blindness, indexes};
-use crate::reconcilers::{Effect, Fact, Memory, Reconciler};
+use super::{PerNode, Snapshot};
+use crate::api::conditions::{DELETION_GATE_DEGRADED, DELETION_GATE_PROGRESSING};
+use crate::api::{ControlPlaneSet, Departure, ManagementState, NodeName, Strategy, Subject, labels};
+use crate::common::Visibility;
+use crate::common::machines::{MachineAccess, MachineView, blindness, edit, indexes, without_hooks};
+use crate::engine::{Check, Reconciler};
 use crate::text;
 
 const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
 const BEHIND: &str = "does not run the revision that it should";
 
-type Plan<'a> = crate::reconcilers::Plan<'a, DeletionGate>;
+type Plan<'a> = crate::engine::Plan<'a, DeletionGate>;
 
 pub(crate) struct DeletionGate;
 
@@ -32,18 +30,10 @@ impl Reconciler for DeletionGate {
     const DEGRADED: &'static str = DELETION_GATE_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] = &[DELETION_GATE_PROGRESSING];
     type Seen = Snapshot;
-    type Set = ();
-    type Node = Departure;
+    type Fields = PerNode<(), Departure>;
+    type Memory = ();
 
-    fn set_fields(_: &StaticPodSetStatus) -> &() {
-        &()
-    }
-
-    fn node_fields(entry: &NodeStatus) -> &Departure {
-        &entry.departure
-    }
-
-    fn plan(seen: &Snapshot, _: &Memory, plan: &mut Plan) {
+    fn plan(seen: &Snapshot, (): &(), plan: &mut Plan) {
         let spec = &seen.set.spec;
         if !spec.deletion_gate || spec.management_state == ManagementState::Removed {
             plan.nodes.clear();
@@ -88,7 +78,7 @@ fn hook_members<'a>(seen: &'a Snapshot, plan: &mut Plan) -> Vec<(&'a MachineView
                 let owner = format!("staticpodset/{name}");
                 hooks.push(json!({"name": format!("{}{name}", labels::HOOK_PREFIX), "owner": owner}));
                 let patch = json!({"spec": {"lifecycleHooks": {"preDrain": hooks}}});
-                plan.effect(Effect::Machine(MachineEffect::edit(machine, patch)));
+                plan.send(edit(machine, patch));
             }
             (None, true) => unhook(seen, machine, plan),
             _ => {}
@@ -99,7 +89,7 @@ fn hook_members<'a>(seen: &'a Snapshot, plan: &mut Plan) -> Vec<(&'a MachineView
 }
 
 fn unhook(seen: &Snapshot, machine: &MachineView, plan: &mut Plan) {
-    plan.effect(Effect::Machine(MachineEffect::edit(machine, without_hooks(machine, &[seen.set.name()]))));
+    plan.send(edit(machine, without_hooks(machine, &[seen.set.name()])));
 }
 
 /// The Machines that are being deleted, and the members that must do without them.
@@ -153,7 +143,7 @@ impl<'a> Departures<'a> {
     }
 
     /// The fact to confirm before the Machine is released, or else what it waits for.
-    fn clearance(&self, machine: &MachineView, node: &NodeName) -> Result<Fact, String> {
+    fn clearance(&self, machine: &MachineView, node: &NodeName) -> Result<Check, String> {
         let set = &self.seen.set;
         if set.spec.management_state == ManagementState::Unmanaged {
             return Err("waits because the set is Unmanaged; make it Managed, or unset spec.deletionGate".into());
@@ -179,7 +169,7 @@ impl<'a> Departures<'a> {
         self.budget(node)
     }
 
-    fn budget(&self, node: &NodeName) -> Result<Fact, String> {
+    fn budget(&self, node: &NodeName) -> Result<Check, String> {
         // Dead nodes would otherwise wait for each other for ever, though their replacements serve. No ready guard is
         // on one, so the PodDisruptionBudget has no say.
         let is_superseded = |(machine, other): &&(&MachineView, &NodeName)| {
@@ -188,7 +178,7 @@ impl<'a> Departures<'a> {
         let count = self.members.len().saturating_sub(self.deleted.iter().filter(is_superseded).count());
         let needed = self.seen.set.spec.rollout.floor(count);
         match Peers::without(node, &self.members, needed) {
-            Ok(peers) => Ok(peers.fact()),
+            Ok(peers) => Ok(peers.check(self.seen)),
             Err(Shortfall::Members { .. }) => {
                 Err(format!("waits because minAvailable is {needed}; add a node, or lower it"))
             }

@@ -1,13 +1,13 @@
 //! Drift, as the long-running pod on each node reports it: the guard, or where there are no guards, an audit pod.
 
 use super::{GuardReconciler, SHORTEST_LIFE, resident_hash, resident_pod};
+use crate::api::conditions::{DRIFT_DEGRADED, urgent};
 use crate::api::labels::Role;
 use crate::api::{Drift, DriftPolicy, ManagementState, NodeStatus};
-use crate::cache::{PodView, Snapshot};
+use crate::engine::Plan;
+use crate::kinds::static_pod_set::objects::{MESSAGE_BYTES, fresh_id, pod_name};
+use crate::kinds::static_pod_set::{PODS, PodView, Snapshot};
 use crate::protocol::{Audit, Outcome, Report, Task};
-use crate::reconcilers::conditions::{DRIFT_DEGRADED, urgent};
-use crate::reconcilers::objects::{MESSAGE_BYTES, fresh_id, pod_name};
-use crate::reconcilers::{Kind, Plan};
 
 /// Up to here, the longest message from every node fits in the status.
 const LARGE_SET: usize = 32;
@@ -66,7 +66,7 @@ pub(super) fn audit(
     let Some(pod) = entry.guarding.audit.as_ref().and_then(|name| seen.pods.get(name)) else {
         let fresh = || pod_name(&seen.set, Role::Audit, &node.name, &fresh_id(&seen.set, &node.name));
         let name = (!node.cordoned).then(|| entry.guarding.audit.clone().unwrap_or_else(fresh))?;
-        plan.create(Kind::Pod, resident_pod(seen, &name, node, task(drift.as_ref())));
+        plan.create(&PODS, resident_pod(seen, &name, node, task(drift.as_ref())));
         return Some(name);
     };
     let is_spent = absorb(seen, pod, drift, plan)

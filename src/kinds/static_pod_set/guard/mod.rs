@@ -8,14 +8,15 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::budget::is_guarded;
+use super::objects::{budget_name, fit, fresh_id, pod_name, site, task_pod};
+use super::{PODS, PerNode, PodView, Snapshot, checks};
+use crate::api::conditions::{DRIFT_DEGRADED, GUARD_CONTROLLER_DEGRADED};
 use crate::api::labels::{self, Role};
-use crate::api::{ContentHash, GuardRecord, Guarding, ManagementState, NodeName, NodeStatus, StaticPodSetStatus};
-use crate::cache::{NodeView, PodView, Snapshot, Visibility};
+use crate::api::{ContentHash, GuardRecord, Guarding, ManagementState, NodeName, NodeStatus};
+use crate::common::disruption::keep_budget;
+use crate::common::{NodeView, Visibility};
+use crate::engine::{Plan, Reconciler};
 use crate::protocol::{Order, Task};
-use crate::reconcilers::conditions::{DRIFT_DEGRADED, GUARD_CONTROLLER_DEGRADED};
-use crate::reconcilers::disruption::keep_budget;
-use crate::reconcilers::objects::{budget_name, fit, fresh_id, pod_name, site, task_pod};
-use crate::reconcilers::{Fact, Kind, Memory, Plan, Reconciler};
 
 /// A kubelet that rejects every guard must not be sent a new one at once, for ever.
 const SHORTEST_LIFE: Duration = Duration::from_secs(10);
@@ -30,18 +31,10 @@ impl Reconciler for GuardReconciler {
     const DEGRADED: &'static str = GUARD_CONTROLLER_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] = &[DRIFT_DEGRADED];
     type Seen = Snapshot;
-    type Set = ();
-    type Node = Guarding;
+    type Fields = PerNode<(), Guarding>;
+    type Memory = ();
 
-    fn set_fields(_: &StaticPodSetStatus) -> &() {
-        &()
-    }
-
-    fn node_fields(entry: &NodeStatus) -> &Guarding {
-        &entry.guarding
-    }
-
-    fn plan(seen: &Snapshot, _: &Memory, plan: &mut Plan<Self>) {
+    fn plan(seen: &Snapshot, (): &(), plan: &mut Plan<Self>) {
         let mut problems = Vec::new();
         if seen.visibility == Visibility::Visible && seen.set.spec.management_state != ManagementState::Unmanaged {
             problems.extend(budget(seen, plan));
@@ -116,7 +109,7 @@ fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<
             // Recorded and never seen: it is created below, under the same name.
             (Some(GuardRecord { ready: None, .. }), None) if home.is_some() => {}
             (Some(gone), None) => {
-                plan.confirm(Fact::PodGone(gone.name.clone()));
+                plan.confirm(checks::pod_gone(seen, &gone.name));
                 record = None;
             }
             (None, _) => {}
@@ -128,7 +121,7 @@ fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<
             let name = || pod_name(&seen.set, Role::Guard, &node.name, &fresh_id(&seen.set, &node.name));
             let record = record.get_or_insert_with(|| GuardRecord { name: name(), ready: None });
             plan.create(
-                Kind::Pod,
+                &PODS,
                 resident_pod(seen, &record.name, node, Task::Guard(drift::order(seen, entry, drift.as_ref()))),
             );
         }
@@ -139,7 +132,7 @@ fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<
         .chain(seen.pods_with(Role::Audit))
         .filter(|pod| !pod.terminating && !kept.contains(&pod.name))
     {
-        plan.delete(Kind::Pod, &pod.name, &pod.uid);
+        plan.delete(&PODS, &pod.name, &pod.uid);
     }
 }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use super::{Member, Plan};
 use crate::api::Moment;
 use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::state::{Goal, State};
-use crate::reconcilers::objects::fit;
 use crate::text;
 
 /// A step that has taken less than this is not named. Each new wording costs three writes, for nothing.

@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use super::{Member, Plan, activity, pods, rules};
-use crate::api::{ConditionStatus, FailureOutcome, ManagementState, Refusal, Revision, SetbackReason};
-use crate::cache::Snapshot;
-use crate::kinds::static_pod_set::blocker::Blocker;
-use crate::kinds::static_pod_set::start::{Start, may_start};
-use crate::kinds::static_pod_set::state::{State, Work};
-use crate::reconcilers::conditions::{
+use crate::api::conditions::{
     AS_EXPECTED, FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
     NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
 };
+use crate::api::{ConditionStatus, FailureOutcome, ManagementState, Refusal, Revision, SetbackReason};
+use crate::kinds::static_pod_set::Snapshot;
+use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::start::{Start, may_start};
+use crate::kinds::static_pod_set::state::{State, Work};
 use crate::text;
 
 /// A verdict comes before the new pod's mirror and guard are Ready.

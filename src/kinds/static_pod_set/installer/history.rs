@@ -2,7 +2,7 @@
 
 use super::{Member, Plan};
 use crate::api::{NodeName, Revision, RolloutOutcome, RolloutRecord};
-use crate::cache::Snapshot;
+use crate::kinds::static_pod_set::Snapshot;
 use crate::protocol::Failure;
 use crate::text;
 
@@ -23,7 +23,7 @@ pub(super) fn note(seen: &Snapshot, members: &[Member], failures: &[(&NodeName, 
 
     // The cache may not show the newest revisions yet.
     let is_kept = |revision: Revision| {
-        seen.stock.revisions.contains_key(&revision) || seen.stock.revisions.keys().all(|&known| known < revision)
+        seen.stored.revisions.contains_key(&revision) || seen.stored.revisions.keys().all(|&known| known < revision)
     };
     for record in failures.chain(completion) {
         record.enter(&mut plan.set.history, is_kept);

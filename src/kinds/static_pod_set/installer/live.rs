@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use super::{Member, Plan};
 use crate::api::ManagementState;
-use crate::kinds::static_pod_set::ending;
+use crate::kinds::static_pod_set::objects::{fit, sync_pod, task_pod};
+use crate::kinds::static_pod_set::{PODS, ending};
 use crate::protocol::{SyncOrder, Task};
-use crate::reconcilers::Kind;
-use crate::reconcilers::objects::{fit, sync_pod, task_pod};
 
 const RETRY: Duration = Duration::from_secs(10);
 
@@ -27,7 +26,7 @@ fn run(member: &mut Member, plan: &mut Plan) -> Option<String> {
     let Some(pod) = seen.pods.get(&name) else {
         if node.ready {
             let order = SyncOrder { serial: live.serial, hash: live.hash.clone() };
-            plan.create(Kind::Pod, task_pod(seen, &name, node, Task::Sync(order)));
+            plan.create(&PODS, task_pod(seen, &name, node, Task::Sync(order)));
         }
         return None;
     };
@@ -37,13 +36,13 @@ fn run(member: &mut Member, plan: &mut Plan) -> Option<String> {
             return None;
         }
         Some(failure) => (failure, !pod.terminating && plan.is_due(pod.created + RETRY)),
-        None if node.ready && !pod.terminating && plan.never_starts(pod) => {
+        None if node.ready && !pod.terminating && pod.never_starts(plan) => {
             (Some("the kubelet did not start a pod".into()), true)
         }
         None => (pod.trouble.clone(), false),
     };
     if is_spent {
-        plan.delete(Kind::Pod, &pod.name, &pod.uid);
+        plan.delete(&PODS, &pod.name, &pod.uid);
     }
     failure
 }

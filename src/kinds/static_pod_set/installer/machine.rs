@@ -13,9 +13,9 @@
 
 use crate::api::{Moment, NodeName, Setback, SetbackReason, Silence};
 use crate::kinds::static_pod_set::member::Member;
+use crate::kinds::static_pod_set::objects::fresh_id;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::protocol::Standing;
-use crate::reconcilers::objects::fresh_id;
 
 pub(super) enum Event {
     /// Starts a new attempt, in place of any other.

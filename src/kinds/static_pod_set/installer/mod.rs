@@ -14,20 +14,29 @@ mod reports;
 mod turns;
 
 use self::machine::{Event, apply};
+use super::lease::Leases;
 use super::member::Member;
 use super::start::Rules;
 use super::state::State;
-use crate::api::{Installation, ManagementState, NodeStatus, Progress, StaticPodSetStatus};
-use crate::cache::{Snapshot, Visibility};
-use crate::reconcilers::conditions::{
+use super::{PerNode, Snapshot};
+use crate::api::conditions::{
     FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
     NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED,
 };
-use crate::reconcilers::{Memory, Reconciler};
+use crate::api::{Installation, ManagementState, Progress};
+use crate::common::Visibility;
+use crate::engine::{Answers, Reconciler};
 
-type Plan<'a> = crate::reconcilers::Plan<'a, Installer>;
+type Plan<'a> = crate::engine::Plan<'a, Installer>;
 
 pub(crate) struct Installer;
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// By the guard's name.
+    evictions: Answers,
+    leases: Leases,
+}
 
 impl Reconciler for Installer {
     const MANAGER: &'static str = "staticpod-installer";
@@ -41,16 +50,8 @@ impl Reconciler for Installer {
         FALLBACK_DEGRADED,
     ];
     type Seen = Snapshot;
-    type Set = Progress;
-    type Node = Installation;
-
-    fn set_fields(status: &StaticPodSetStatus) -> &Progress {
-        &status.progress
-    }
-
-    fn node_fields(entry: &NodeStatus) -> &Installation {
-        &entry.installation
-    }
+    type Fields = PerNode<Progress, Installation>;
+    type Memory = Memory;
 
     fn plan(seen: &Snapshot, memory: &Memory, plan: &mut Plan) {
         let status = seen.set.status();

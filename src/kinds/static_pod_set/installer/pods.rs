@@ -2,18 +2,19 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Member, Plan};
-use crate::api::{DriftPolicy, FallbackPolicy, Finding, Revision};
-use crate::cache::{NodeView, Snapshot};
+use super::{Member, Memory, Plan};
+use crate::api::{DriftPolicy, FallbackPolicy, Finding, Revision, labels};
+use crate::common::{NodeView, owned_by};
+use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::objects::{attempt_pod, site, task_pod};
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
+use crate::kinds::static_pod_set::{PODS, Snapshot};
 use crate::manifest::Manifest;
 use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Target, Task, pod};
-use crate::reconcilers::objects::{attempt_pod, owned, site, task_pod};
-use crate::reconcilers::{Effect, Kind, Memory};
 use crate::revision::Content;
 
 /// The kubelet backs off for 10 to 15 s after finding the old pod still there, unless its mirror pod changes.
@@ -31,8 +32,8 @@ pub(super) fn run(seen: &Snapshot, memory: &Memory, members: &mut [Member], plan
         if member.pod().is_some() {
             nudge(member, plan);
         } else if let Some(pod) = build(memory, members, member, node, &name) {
-            plan.create(Kind::Pod, pod);
-        } else if let Some(revision) = attempt.revision.filter(|revision| !seen.stock.revisions.contains_key(revision))
+            plan.create(&PODS, pod);
+        } else if let Some(revision) = attempt.revision.filter(|revision| !seen.stored.revisions.contains_key(revision))
         {
             members[index].blocker = Some(Blocker::RevisionSecret(revision));
         }
@@ -64,7 +65,7 @@ fn build(memory: &Memory, members: &[Member], member: &Member, node: &NodeView, 
                 |image: &str| manifest.iter().flat_map(Manifest::images).any(|found| found == (image, true));
             let images: Vec<(&str, bool)> =
                 work.images.iter().map(|image| (image.as_str(), is_always(image))).collect();
-            return Some(owned(&seen.set, json!(pod::for_pull(name, &site(&seen.set, node), &images, &seen.image))));
+            return Some(owned_by(&*seen.set, pod::for_pull(name, &site(&seen.set, node), &images, &seen.image)));
         }
         State::Committing { work, ticket } => Task::Commit(Commit {
             token: ticket.token.clone(),
@@ -116,7 +117,7 @@ fn permit(seen: &Snapshot, memory: &Memory, members: &[Member], work: &Work, tic
         Finding::Empty => Permit::FirstInstall,
         Finding::Broken => Permit::Broken,
         Finding::Unproven => Permit::Unchanged,
-        Finding::Serving => Silences::new(seen, memory, members).permit(members, work),
+        Finding::Serving => Silences::new(seen, &memory.leases, members).permit(members, work),
     }
 }
 
@@ -131,6 +132,6 @@ fn nudge(member: &Member, plan: &mut Plan) {
     let now = member.seen.now;
     let pace = if now.since(work.since) < EAGER_NUDGING { NUDGE_PACE } else { LATE_NUDGE_PACE };
     if plan.is_due(mirror.nudged.unwrap_or_default().min(now).max(work.since + NUDGE_PACE) + pace) {
-        plan.effect(Effect::Nudge { pod: mirror.name.clone(), at: now });
+        plan.send(plan.request(&PODS, &mirror.name, Verb::Annotate { key: labels::NUDGED, value: now.to_string() }));
     }
 }

@@ -3,11 +3,11 @@
 use super::machine::{Answer, Event, apply};
 use super::{Member, Plan};
 use crate::api::{FailureOutcome, Installation, NodeName, Refusal, SetbackReason};
-use crate::cache::{Ending, Snapshot};
 use crate::kinds::static_pod_set::ending::LONGEST_QUOTE;
+use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket};
+use crate::kinds::static_pod_set::{Ending, Snapshot};
 use crate::protocol::{Failure, Outcome, Report, Standing};
-use crate::reconcilers::objects::fit;
 use crate::text;
 
 /// Returns the failures that are news.
@@ -24,7 +24,7 @@ pub(super) fn absorb<'a>(seen: &Snapshot, members: &mut [Member<'a>], plan: &mut
             has_recovered |= was_failing
                 && !has_failed_it(member, plan)
                 && member.installation.current_revision == plan.set.halted_revision;
-        } else if member.is_node_ready() && plan.never_starts(pod) {
+        } else if member.is_node_ready() && pod.never_starts(plan) {
             end_phase(member, lost("the kubelet did not start a pod; check its log if this recurs"), None, plan);
         }
     }

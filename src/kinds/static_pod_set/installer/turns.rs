@@ -3,16 +3,17 @@
 use std::time::Duration;
 
 use super::machine::{Event, apply};
-use super::{Member, Plan, rules};
+use super::{Member, Memory, Plan, rules};
 use crate::api::Finding;
-use crate::cache::{PodView, Snapshot};
+use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::budget::Peers;
+use crate::kinds::static_pod_set::lease::Leases;
+use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::start::{Start, may_start, needs_claim};
 use crate::kinds::static_pod_set::state::{Goal, State};
-use crate::reconcilers::objects::fit;
-use crate::reconcilers::{Effect, Fact, Memory};
+use crate::kinds::static_pod_set::{PODS, PodView, Snapshot, checks};
 
 /// How old a finding may get while the API suggests that it is no longer true.
 const FINDING_LIFE: Duration = Duration::from_secs(10);
@@ -47,20 +48,22 @@ pub(super) fn swap(seen: &Snapshot, memory: &Memory, members: &mut [Member], pla
     let needed = seen.set.spec.rollout.floor(members.len());
     if stops_healthy_pod && needed > 0 {
         let available = members.iter().filter(|member| member.is_available()).collect();
-        plan.confirm(Peers { available, needed }.fact());
+        plan.confirm(Peers { available, needed }.check(seen));
     }
 }
 
 /// Asks whether the node may swap, and sees to the blockers that no watch would lift.
 fn judge(member: &Member, members: &[Member], memory: &Memory, plan: &mut Plan) -> Result<(), Blocker> {
-    let silences = &Silences::new(member.seen, memory, members);
+    let silences = &Silences::new(member.seen, &memory.leases, members);
     let verdict = may_start(rules(member.seen, plan), member.entry, Start::Swap { member, members, silences });
     match verdict {
         Err(Blocker::SilentPeers(_)) => {
             let peers = members.iter().filter(|peer| peer.name() != member.name() && peer.is_available());
             let (leases, due) = silences.leases(peers.map(Member::name));
             if plan.is_due(due) {
-                plan.effect(Effect::ReadLeases(leases));
+                plan.look("read the Nodes' Leases", Leases::queries(&leases), move |memory, (found, sent)| {
+                    memory.leases.note(&leases, &found, sent)
+                });
             }
         }
         Err(Blocker::BackOff(_)) => _ = plan.is_due(member.retry_at()),
@@ -84,28 +87,31 @@ fn proceed(member: &mut Member, memory: &Memory, plan: &mut Plan) -> Option<Even
             evict(member.guard, plan);
             return None;
         };
-        if let Some(refusal) = &answer.refusal {
+        if let Err(refusal) = &answer.outcome {
             let message = format!("its guard could not be evicted: {refusal}");
             let event = Event::EvictionRefused(fit(&member.seen.set, &message));
             member.blocker = Some(Blocker::BackOff(message));
             return Some(event);
         }
     } else if let Some(record) = &member.entry.guarding.guard
-        && answer(&record.name).is_none_or(|answer| answer.refusal.is_some())
+        && answer(&record.name).is_none_or(|answer| answer.outcome.is_err())
     {
         // Another leader may have made the claim, and seen a guard that this cache has yet to show.
-        plan.confirm(Fact::PodGone(record.name.clone()));
+        plan.confirm(checks::pod_gone(member.seen, &record.name));
     }
     if let Some(group) = &member.seen.set.spec.rollout.group {
         // Both sets claim before they look, so they cannot both find the other idle.
-        plan.confirm(Fact::GroupIdle(group.clone()));
+        plan.confirm(checks::group_idle(member.seen, group));
     }
     Some(Event::Commit)
 }
 
 fn evict(guard: Option<&PodView>, plan: &mut Plan) {
     if let Some(guard) = guard {
-        plan.effect(Effect::Evict { pod: guard.name.clone(), uid: guard.uid.clone() });
+        let name = guard.name.clone();
+        plan.ask(plan.request(&PODS, &name, Verb::Evict(guard.uid.clone())), move |memory, answer| {
+            memory.evictions.insert(&name, answer)
+        });
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::{MOST_NODES, ManagementState, Membership, NodeName, NodeStatus, Selection, StaticPodSetStatus, Uid};
-use crate::cache::{NodeView, Snapshot};
-use crate::reconcilers::conditions::{NODE_CONTROLLER_DEGRADED, urgent};
-use crate::reconcilers::{Fact, Memory, Plan, Reconciler};
+use super::{PerNode, Snapshot, checks};
+use crate::api::conditions::{NODE_CONTROLLER_DEGRADED, urgent};
+use crate::api::{MOST_NODES, ManagementState, Membership, NodeName, Selection, Uid};
+use crate::common::NodeView;
+use crate::engine::{Plan, Reconciler};
 
 pub(crate) struct NodeStatusReconciler;
 
@@ -13,18 +14,10 @@ impl Reconciler for NodeStatusReconciler {
     const MANAGER: &'static str = "staticpod-node-status";
     const DEGRADED: &'static str = NODE_CONTROLLER_DEGRADED;
     type Seen = Snapshot;
-    type Set = Selection;
-    type Node = Membership;
+    type Fields = PerNode<Selection, Membership>;
+    type Memory = ();
 
-    fn set_fields(status: &StaticPodSetStatus) -> &Selection {
-        &status.selection
-    }
-
-    fn node_fields(entry: &NodeStatus) -> &Membership {
-        &entry.membership
-    }
-
-    fn plan(seen: &Snapshot, _: &Memory, plan: &mut Plan<Self>) {
+    fn plan(seen: &Snapshot, (): &(), plan: &mut Plan<Self>) {
         let status = seen.set.status();
         // Nobody can tell which nodes an invalid selector means, so the members stay as they are.
         let invalid = seen.set.spec.validate_selectors().err();
@@ -75,7 +68,7 @@ impl Reconciler for NodeStatusReconciler {
         let retired = status.members().filter(|entry| !plan.nodes.contains_key(&entry.node_name));
         let absent: Vec<Uid> = retired.filter_map(|entry| uid(&entry.membership)).collect();
         if !present.is_empty() || !absent.is_empty() {
-            plan.confirm(Fact::Selected { present, absent });
+            plan.confirm(checks::selection(seen, present, absent));
         }
 
         let unready = plan.nodes.iter().filter(|(_, member)| member.node_ready != Some(true));

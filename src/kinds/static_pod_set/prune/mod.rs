@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::ending;
+use super::objects::{attempt_pod, fit, pod_name, sync_pod, task_pod};
+use super::{PODS, PerNode, PodView, Snapshot, ending};
+use crate::api::conditions::PRUNE_CONTROLLER_DEGRADED;
 use crate::api::labels::Role;
-use crate::api::{ManagementState, NodeStatus, Retention, Revision, StaticPodSetStatus};
-use crate::cache::{PodView, Snapshot, Visibility};
+use crate::api::{ManagementState, NodeStatus, Retention, Revision};
+use crate::common::{SECRETS, Visibility, id};
+use crate::engine::{Plan, Reconciler};
 use crate::protocol::{Prune, Task};
-use crate::reconcilers::conditions::PRUNE_CONTROLLER_DEGRADED;
-use crate::reconcilers::objects::{attempt_pod, fit, id, pod_name, sync_pod, task_pod};
-use crate::reconcilers::{Kind, Memory, Plan, Reconciler};
 use crate::revision::{live_secret, revision_secret};
 use crate::text;
 
@@ -26,18 +26,10 @@ impl Reconciler for Pruner {
     const MANAGER: &'static str = "staticpod-prune";
     const DEGRADED: &'static str = PRUNE_CONTROLLER_DEGRADED;
     type Seen = Snapshot;
-    type Set = ();
-    type Node = Retention;
+    type Fields = PerNode<(), Retention>;
+    type Memory = ();
 
-    fn set_fields(_: &StaticPodSetStatus) -> &() {
-        &()
-    }
-
-    fn node_fields(entry: &NodeStatus) -> &Retention {
-        &entry.retention
-    }
-
-    fn plan(seen: &Snapshot, _: &Memory, plan: &mut Plan<Self>) {
+    fn plan(seen: &Snapshot, (): &(), plan: &mut Plan<Self>) {
         if seen.visibility != Visibility::Visible || seen.set.spec.management_state == ManagementState::Unmanaged {
             plan.nodes.values_mut().for_each(|fields| fields.prune_failure = None);
             return plan.problems(Self::DEGRADED, &[]);
@@ -66,18 +58,18 @@ impl Reconciler for Pruner {
         }
         // A superseded pod may still be running. Its token is void, so it can be stopped at any point.
         for pod in other_pods(seen, &in_use) {
-            plan.delete(Kind::Pod, &pod.name, &pod.uid);
+            plan.delete(&PODS, &pod.name, &pod.uid);
         }
         let live = status.publication.live.as_ref().map(|live| live_secret(seen.set.name(), &live.hash));
         for (name, uid) in seen.live_snapshots.iter().filter(|(name, _)| Some(*name) != live.as_ref()) {
-            plan.delete(Kind::Secret, name, uid);
+            plan.delete(&SECRETS, name, uid);
         }
         // One above the latest is about to be published.
         let latest = status.publication.latest_available_revision;
         for (number, stored) in
-            seen.stock.revisions.iter().filter(|(number, _)| Some(**number) < latest && !keep.contains(number))
+            seen.stored.revisions.iter().filter(|(number, _)| Some(**number) < latest && !keep.contains(number))
         {
-            plan.delete(Kind::Secret, &revision_secret(seen.set.name(), *number), &stored.uid);
+            plan.delete(&SECRETS, &revision_secret(seen.set.name(), *number), &stored.uid);
         }
         plan.problems(Self::DEGRADED, &problems);
     }
@@ -161,11 +153,11 @@ fn prune_disk(
     retention.prune_failure.clone_from(&entry.retention.prune_failure);
     let Some(pod) = seen.pods.get(&name) else {
         if is_idle {
-            plan.create(Kind::Pod, task_pod(seen, &name, node, Task::Prune(Prune { keep: keep.clone() })));
+            plan.create(&PODS, task_pod(seen, &name, node, Task::Prune(Prune { keep: keep.clone() })));
         }
         return None;
     };
-    let Some(ending) = &pod.ending else { return (!plan.never_starts(pod)).then_some(name) };
+    let Some(ending) = &pod.ending else { return (!pod.never_starts(plan)).then_some(name) };
     retention.prune_failure =
         ending::failure(ending).map(|failure| fit(&seen.set, &format!("revision {old}: {failure}")));
     if retention.prune_failure.is_none() {

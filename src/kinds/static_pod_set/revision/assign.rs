@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::RevisionReconciler;
 use crate::api::labels::Role;
 use crate::api::{Desire, NodeName, NodeStatus, Revision};
-use crate::cache::Snapshot;
+use crate::engine::Plan;
+use crate::kinds::static_pod_set::Snapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
-use crate::reconcilers::Plan;
-use crate::reconcilers::revision::RevisionReconciler;
 use crate::revision::Content;
 
 /// Returns what blocks single nodes, or `None` while a revision's content is still being fetched. `fresh` is the
@@ -44,7 +44,7 @@ pub(crate) fn assign(
                     problems.push(format!("{name}: {invalid}"));
                     kept
                 }
-                None if seen.stock.revisions.get(&revision).is_some_and(|stored| stored.content.is_none()) => {
+                None if seen.stored.revisions.get(&revision).is_some_and(|stored| stored.content.is_none()) => {
                     is_complete = false;
                     entry.desire.clone()
                 }

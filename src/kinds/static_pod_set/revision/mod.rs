@@ -1,3 +1,54 @@
 //! revision: snapshot the inputs, and say what each node should run.
 
-pub mod assign;
+mod assign;
+mod live;
+mod specimens;
+
+use std::time::Duration;
+
+use super::{PerNode, Snapshot};
+use crate::api::conditions::REVISION_CONTROLLER_DEGRADED;
+use crate::api::{Desire, Publication};
+use crate::common::revisions::{self, Drafts, Published, Publisher, Specimen};
+use crate::engine::{Plan, Reconciler};
+use crate::manifest::Invalid;
+use crate::revision::{Content, Observed};
+
+pub(super) struct RevisionReconciler;
+
+impl Reconciler for RevisionReconciler {
+    const MANAGER: &'static str = revisions::MANAGER;
+    const DEGRADED: &'static str = REVISION_CONTROLLER_DEGRADED;
+    const OTHER_CONDITIONS: &'static [&'static str] = revisions::OTHER_CONDITIONS;
+    const FETCHES: bool = true;
+    type Seen = Snapshot;
+    type Fields = PerNode<Publication, Desire>;
+    type Memory = Drafts;
+
+    fn plan(seen: &Snapshot, memory: &Drafts, plan: &mut Plan<Self>) {
+        revisions::plan(seen, memory, plan);
+    }
+}
+
+impl Publisher for RevisionReconciler {
+    const QUIET: Duration = Duration::from_secs(1);
+
+    fn publication(fields: &mut Self::Fields) -> &mut Publication {
+        &mut fields.set
+    }
+
+    fn specimens(seen: &Snapshot, content: &Content) -> Result<Vec<Specimen>, Invalid> {
+        specimens::mirrors(seen, content)
+    }
+
+    fn distribute(
+        seen: &Snapshot,
+        observed: Option<&Observed>,
+        fresh: Option<&Content>,
+        plan: &mut Plan<Self>,
+    ) -> Option<Vec<String>> {
+        // Without values, a rollback still goes ahead; the live volumes wait for the next plan.
+        let live = observed.map_or(Published::Yes, |observed| live::publish(seen, observed, plan));
+        live.precede(assign::assign(seen, fresh, plan))
+    }
+}

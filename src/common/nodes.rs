@@ -1,0 +1,88 @@
+//! What plans read of a Node.
+
+use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
+
+use k8s_openapi::api::core::v1::{Node, Taint};
+use kube::api::DynamicObject;
+
+use super::uid;
+use crate::api::{NodeName, Uid};
+use crate::engine::{Collection, View, parse};
+use crate::manifest::{Facts, Reference};
+use crate::revision::Document;
+
+pub const NODES: Collection<NodeView> = Collection::cluster("v1", "Node");
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeView {
+    pub name: NodeName,
+    pub uid: Uid,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+    /// The first InternalIP.
+    pub ip: Option<IpAddr>,
+    pub kubelet_port: u16,
+    pub boot_id: String,
+    pub ready: bool,
+    pub cordoned: bool,
+    pub taints: Vec<Taint>,
+}
+
+impl From<Node> for NodeView {
+    fn from(node: Node) -> Self {
+        let (spec, status) = (node.spec.unwrap_or_default(), node.status.unwrap_or_default());
+        let address = status.addresses.iter().flatten().find(|address| address.type_ == "InternalIP");
+        let endpoint = status.daemon_endpoints.and_then(|endpoints| endpoints.kubelet_endpoint);
+        Self {
+            uid: uid(&node.metadata),
+            name: node.metadata.name.unwrap_or_default().into(),
+            labels: node.metadata.labels.unwrap_or_default(),
+            annotations: node.metadata.annotations.unwrap_or_default(),
+            ip: address.and_then(|address| address.address.parse().ok()),
+            kubelet_port: endpoint.and_then(|endpoint| endpoint.port.try_into().ok()).unwrap_or(0),
+            boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
+            ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
+            cordoned: spec.unschedulable == Some(true),
+            taints: spec.taints.unwrap_or_default(),
+        }
+    }
+}
+
+impl NodeView {
+    pub fn kubelet(&self) -> Option<SocketAddr> {
+        Some(SocketAddr::new(self.ip?, self.kubelet_port))
+    }
+
+    pub fn answer(&self, reference: &Reference) -> Option<String> {
+        match reference {
+            Reference::Name => Some(self.name.to_string()),
+            Reference::Ip => self.ip.map(|ip| ip.to_string()),
+            Reference::Label(key) => self.labels.get(key).cloned(),
+            Reference::Annotation(key) => self.annotations.get(key).cloned(),
+            Reference::Var(_) => None,
+        }
+    }
+
+    /// What this node has of the things that a revision asks for.
+    pub fn facts(&self, document: &Document) -> Facts {
+        let answers =
+            document.references().into_iter().map(|reference| Some((reference.clone(), self.answer(&reference)?)));
+        let mut facts: Facts = answers.flatten().collect();
+        for (index, _) in document
+            .overrides
+            .iter()
+            .enumerate()
+            .filter(|(_, variant)| variant.rule.applies_to(&self.name, &self.labels))
+        {
+            facts.add_override(index);
+        }
+        facts
+    }
+}
+
+impl View for NodeView {
+    fn from_object(object: DynamicObject) -> Option<Self> {
+        parse::<Node>(object).map(Self::from)
+    }
+}

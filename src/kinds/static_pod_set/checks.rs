@@ -1,0 +1,89 @@
+//! What direct reads must bear out before a set's plans act, since the cache may be behind.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::budget::is_guarded;
+use super::member::{Member, counts};
+use super::snapshot::shares_group;
+use super::{PODS, PodView, Snapshot};
+use crate::api::labels::{self, Role};
+use crate::api::{MOST_NODES, NodeName, StaticPodSet, Uid};
+use crate::common::{NODES, NodeView, ObjectView, SETS};
+use crate::engine::{Check, Filter, Found, Query};
+use crate::text;
+
+/// Up to this many members, two lists cost less than reading each peer by name.
+const MOST_LISTED: usize = 64;
+
+fn selected_nodes(set: &StaticPodSet) -> Query {
+    NODES.all().only(Filter::Labels(set.spec.node_selector.query()))
+}
+
+/// That the selector matches the Nodes with the UIDs `added`, and not those `retired`. For any to be added, it must
+/// match no more than a set can have.
+pub(super) fn selection(seen: &Snapshot, added: Vec<Uid>, retired: Vec<Uid>) -> Check {
+    let claim = "the Nodes to add match spec.nodeSelector, and those to remove do not";
+    Check::new("list the selected Nodes", claim, [selected_nodes(&seen.set).metadata::<ObjectView>()], move |found| {
+        let uids: BTreeSet<&Uid> = found.all::<ObjectView>().map(|node| &node.uid).collect();
+        (added.is_empty() || uids.len() <= MOST_NODES)
+            && added.iter().all(|uid| uids.contains(uid))
+            && !retired.iter().any(|uid| uids.contains(uid))
+    })
+}
+
+/// A pod that has lost the set's marks is gone from its snapshots for good, and from its budget.
+pub(super) fn pod_gone(seen: &Snapshot, name: &str) -> Check {
+    let set = seen.set.clone();
+    let query = PODS.query(set.operand_namespace()).only(Filter::Get(name.into()));
+    Check::new(format!("read Pod {name}"), format!("Pod {name} is gone"), [query], move |found| {
+        !found.all::<PodView>().any(|pod| pod.owner.is(&*set))
+    })
+}
+
+/// That no other set of the group has a claimed node.
+pub(super) fn group_idle(seen: &Snapshot, group: &str) -> Check {
+    let (set, claim) = (seen.set.clone(), format!("group {group} is idle"));
+    Check::new(format!("check that {claim}"), claim, [SETS.all()], move |found| {
+        !found.all::<StaticPodSet>().any(|other| shares_group(&set, other) && other.status().has_claim())
+    })
+}
+
+/// That at least `needed` of these members are still available.
+pub(super) fn peers_up(seen: &Snapshot, peers: &[&Member], needed: usize) -> Check {
+    let set = seen.set.clone();
+    let identity = |member: &&Member| {
+        let (node, pod) = (member.node?, member.availability().ok()?);
+        Some((node.name.clone(), node.uid.clone(), pod.name.clone()))
+    };
+    let peers: Vec<(NodeName, Uid, String)> = peers.iter().filter_map(identity).collect();
+    let claim = format!("{needed} of {} are up", text::list(peers.iter().map(|(node, ..)| node), ", ", usize::MAX));
+    let queries = peer_queries(&set, &peers);
+    Check::new(format!("check that {needed} peers are up"), claim, queries, move |found: &Found| {
+        let stands = |(name, uid, pod): &&(NodeName, Uid, String)| {
+            let node = found.get::<NodeView>(name.as_str());
+            let node = node.filter(|node| node.uid == *uid && set.spec.node_selector.matches(&node.labels));
+            node.zip(found.get(pod)).is_some_and(|(node, pod)| counts(node, pod))
+        };
+        peers.iter().filter(stands).count() >= needed
+    })
+}
+
+fn peer_queries(set: &Arc<StaticPodSet>, peers: &[(NodeName, Uid, String)]) -> Vec<Query> {
+    let pods = || PODS.query(set.operand_namespace());
+    if set.status().members().count() > MOST_LISTED {
+        let each = peers.iter().flat_map(|(node, _, pod)| {
+            [pods().only(Filter::Get(pod.clone())), NODES.all().only(Filter::Name(node.to_string()))]
+        });
+        return each.collect();
+    }
+    let with =
+        |role: Role| Filter::Labels(format!("{}={},{}={}", labels::SET, set.name(), labels::ROLE, role.as_str()));
+    let filter = match () {
+        () if is_guarded(set) => with(Role::Guard),
+        // The mirror pod of an adopted manifest has no label to select it by.
+        () if set.status().members().any(|entry| entry.installation.adopted) => Filter::All,
+        () => with(Role::Operand),
+    };
+    vec![pods().only(filter), selected_nodes(set)]
+}

@@ -1,0 +1,86 @@
+//! Names and metadata of the objects that a set owns.
+
+use serde_json::Value;
+
+use super::Snapshot;
+use crate::api::labels::Role;
+use crate::api::{Attempt, NodeName, NodeStatus, Phase, StaticPodSet};
+use crate::common::{NodeView, id, owned_by};
+use crate::protocol::{Order, Site, Task, pod};
+use crate::text;
+
+/// Enough of a node's name to recognise it; the id makes the pod's name unique.
+const NODE_PART: usize = 24;
+
+/// What the messages of one kind may take up in all of a set's entries. The set is one object, of 1.5 MB at most.
+pub const MESSAGE_BYTES: usize = 64_000;
+
+/// A node's message, cut so that the status can be stored even if every node has one.
+pub(crate) fn fit(set: &StaticPodSet, message: &str) -> String {
+    text::clip(message, MESSAGE_BYTES / set.status().node_statuses.len().max(1))
+}
+
+pub fn budget_name(set: &StaticPodSet) -> String {
+    format!("{}-guard", set.name())
+}
+
+/// An id that has never been recorded before: a write succeeds only once on top of each resource version.
+pub(crate) fn fresh_id(set: &StaticPodSet, node: &NodeName) -> String {
+    id(&[set.uid().as_str(), set.metadata.resource_version.as_deref().unwrap_or_default(), node.as_str()])
+}
+
+pub(crate) fn pod_name(set: &StaticPodSet, role: Role, node: &NodeName, id: &str) -> String {
+    let host = node.as_str().split('.').next().unwrap_or_default();
+    format!("{}-{}-{}-{id}", set.name(), role.as_str(), &host[..host.floor_char_boundary(NODE_PART)])
+}
+
+/// The pod that does an attempt's current step, if that step has one.
+pub fn attempt_pod(set: &StaticPodSet, node: &NodeName, attempt: &Attempt) -> Option<String> {
+    let role = match attempt.phase {
+        Phase::Staging => Role::Stage,
+        Phase::Pulling => Role::Pull,
+        Phase::Committing => Role::Commit,
+        Phase::Staged | Phase::Claimed | Phase::Waiting => return None,
+    };
+    Some(pod_name(set, role, node, &attempt.id))
+}
+
+/// The pod that brings a node's live volumes up to date, if they are not.
+pub(crate) fn sync_pod(set: &StaticPodSet, entry: &NodeStatus) -> Option<String> {
+    let serial = set.status().publication.live.as_ref()?.serial;
+    let id = id(&[set.uid().as_str(), entry.membership.node_uid.as_ref()?.as_str(), &serial.to_string()]);
+    (entry.installation.live_serial != Some(serial)).then(|| pod_name(set, Role::Sync, &entry.node_name, &id))
+}
+
+pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
+    Site {
+        set: set.name().into(),
+        set_uid: set.uid(),
+        namespace: set.operand_namespace().into(),
+        node: node.name.clone(),
+        node_ip: node.ip,
+        paths: set.spec.paths.clone(),
+    }
+}
+
+pub(crate) fn task_pod(seen: &Snapshot, name: &str, node: &NodeView, task: Task) -> Value {
+    owned_by(&*seen.set, pod::for_order(name, &Order { site: site(&seen.set, node), task }, &seen.image))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn long_and_dotted_node_names_give_short_distinct_pod_names() {
+        let set = StaticPodSet::new("web", serde_json::from_value(json!({"template": {}})).unwrap());
+        let name = |node: String| {
+            let node = NodeName::from(node);
+            pod_name(&set, Role::Guard, &node, &fresh_id(&set, &node))
+        };
+        let (a, b) = (name(format!("{}.a.example", "x".repeat(63))), name(format!("{}.b.example", "x".repeat(63))));
+        assert!(a != b && a.len() <= 63 && !a.contains('.'), "{a} {b}");
+    }
+}

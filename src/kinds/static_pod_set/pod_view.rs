@@ -1,0 +1,143 @@
+//! What plans read of a set's pods: its own, and the mirrors of its static pods.
+
+use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use kube::api::DynamicObject;
+
+use crate::api::labels::{self, Role};
+use crate::api::{ContentHash, Moment, NodeName, SubjectKind, Token, Uid};
+use crate::common::{NodeView, Owner, annotation, label, uid};
+use crate::engine::{Collection, Plan, Reconciler, View, parse};
+use std::time::Duration;
+
+pub const PODS: Collection<PodView> = Collection::namespaced("v1", "Pod");
+/// After an outage of the API, a kubelet may take over a minute to act on a pod.
+const START_PATIENCE: Duration = Duration::from_secs(90);
+const PULL_PATIENCE: Duration = Duration::from_mins(15);
+
+#[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
+pub struct PodView {
+    pub name: String,
+    pub uid: Uid,
+    pub owner: Owner,
+    pub role: Role,
+    pub node: NodeName,
+    pub created: Moment,
+    pub terminating: bool,
+    pub ready: bool,
+    /// No container has started.
+    pub pending: bool,
+    pub ending: Option<Ending>,
+    /// Why a container is not running, if that is more than the usual wait.
+    pub trouble: Option<String>,
+    /// Whether the trouble is that an image cannot be pulled.
+    pub lacks_image: bool,
+    pub hash: Option<ContentHash>,
+    pub token: Option<Token>,
+    pub nudged: Option<Moment>,
+    /// Only guards have one.
+    pub boot_id: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ending {
+    pub succeeded: bool,
+    /// The termination message, or else the kubelet's reason.
+    pub message: String,
+}
+
+impl PodView {
+    /// `None` for a pod that is no set's.
+    pub fn of(pod: &Pod) -> Option<Self> {
+        let meta = &pod.metadata;
+        let (name, node) = (meta.name.as_ref()?, pod.spec.as_ref()?.node_name.as_deref()?);
+        let role = label(meta, labels::ROLE).and_then(Role::parse).filter(|role| *role != Role::Operand);
+        let (role, owner) = match (role, annotation(meta, "kubernetes.io/config.mirror")) {
+            (Some(role), _) => (role, Owner::of(meta)?),
+            // By name, because an adopted manifest has none of our labels.
+            (None, Some(_)) => {
+                let set = name.strip_suffix(node)?.strip_suffix('-')?.into();
+                (Role::Operand, Owner { kind: SubjectKind::StaticPodSet, set, uid: None })
+            }
+            (None, None) => return None,
+        };
+        let status = pod.status.clone().unwrap_or_default();
+        let containers = || status.init_container_statuses.iter().chain(&status.container_statuses).flatten();
+        let waiting = containers()
+            .filter_map(|container| Some((container, container.state.as_ref()?.waiting.as_ref()?.reason.as_deref()?)));
+        let trouble = waiting
+            .filter(|(_, reason)| !["ContainerCreating", "PodInitializing"].contains(reason))
+            .min_by_key(|(c, _)| &c.name);
+        let lacks_image = trouble.is_some_and(|(_, reason)| reason.contains("Image"));
+        Some(Self {
+            name: name.clone(),
+            uid: uid(meta),
+            owner,
+            role,
+            node: node.into(),
+            created: meta.creation_timestamp.as_ref().map(|time| time.0.into()).unwrap_or_default(),
+            terminating: meta.deletion_timestamp.is_some(),
+            ready: meta.deletion_timestamp.is_none()
+                && status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
+            pending: status.phase.as_deref() == Some("Pending"),
+            ending: ending(pod, role),
+            // The kubelet alternates between ErrImagePull and ImagePullBackOff; a condition should not.
+            trouble: trouble.map(|(container, reason)| match reason {
+                _ if lacks_image => format!("image {} cannot be pulled", container.image),
+                _ => format!("container {} is in {reason}", container.name),
+            }),
+            lacks_image,
+            hash: annotation(meta, labels::HASH).map(Into::into),
+            token: annotation(meta, labels::TOKEN).map(Into::into),
+            nudged: annotation(meta, labels::NUDGED).and_then(|time| time.parse().ok()),
+            boot_id: annotation(meta, labels::BOOT).map(Into::into),
+        })
+    }
+
+    /// Whether a pod on a Ready node will never start. A kubelet that loses power between creating a container and
+    /// starting it leaves a pod that is not to be restarted Pending for ever.
+    pub fn never_starts(&self, plan: &mut Plan<impl Reconciler>) -> bool {
+        let patience = if self.role == Role::Pull { PULL_PATIENCE } else { START_PATIENCE };
+        self.pending && self.ending.is_none() && self.trouble.is_none() && plan.is_due(self.created + patience)
+    }
+
+    /// Whether its status may be from before the node's last reboot. A kubelet reports its new boot ID first, and
+    /// corrects its pods' statuses some seconds later.
+    pub fn predates_boot(&self, node: &NodeView) -> bool {
+        self.boot_id.as_ref().is_some_and(|boot_id| *boot_id != node.boot_id)
+    }
+}
+
+impl View for PodView {
+    fn from_object(object: DynamicObject) -> Option<Self> {
+        Self::of(&parse(object)?)
+    }
+
+    fn standing_uid(&self) -> Option<&str> {
+        (!self.terminating).then_some(self.uid.as_str())
+    }
+}
+
+fn ending(pod: &Pod, role: Role) -> Option<Ending> {
+    let status = pod.status.as_ref()?;
+    let terminated = |container: &ContainerStatus| container.state.clone()?.terminated;
+    let ended: Option<Vec<_>> = status.container_statuses.iter().flatten().map(terminated).collect();
+    let phase = status.phase.as_deref().unwrap_or_default();
+    let is_over = matches!(phase, "Succeeded" | "Failed");
+    match ended.as_deref() {
+        // A container's end is reported a second before the pod's.
+        Some(all @ [first, ..])
+            if is_over || matches!(role, Role::Stage | Role::Pull | Role::Commit | Role::Prune | Role::Sync) =>
+        {
+            Some(Ending {
+                succeeded: all.iter().all(|container| container.exit_code == 0),
+                message: first.message.clone().unwrap_or_else(|| format!("exit code {}", first.exit_code)),
+            })
+        }
+        _ if is_over => {
+            let message = status.message.clone().or(status.reason.clone()).unwrap_or(phase.into());
+            Some(Ending { succeeded: phase == "Succeeded", message })
+        }
+        _ => None,
+    }
+}

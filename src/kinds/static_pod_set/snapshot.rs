@@ -1,0 +1,192 @@
+//! Everything that a plan may know about one set, and where it comes from.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::objects::budget_name;
+use super::{PODS, PodView, RECONCILERS};
+use crate::api::labels::Role;
+use crate::api::{
+    ContentHash, ManagementState, Moment, NodeName, NodeStatus, Observation, Revision, StaticPodSet,
+    StaticPodSetStatus, Subject, Uid,
+};
+use crate::common::disruption::{BUDGETS, BudgetView};
+use crate::common::machines::{self, Fleet, MACHINES, MachineView};
+use crate::common::revisions::{self, Revisioned, StoredObjects, secrets_of};
+use crate::common::status::{self, ClusterOperatorState, Folded};
+use crate::common::{CONTROL_PLANES, NODES, NodeView, SETS, Visibility, is_synced};
+use crate::engine::{Change, Collection, Fetch, Kind, Planner, Query, Seen, World};
+use crate::revision::{Content, Recipe, live_secret};
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub now: Moment,
+    pub set: Arc<StaticPodSet>,
+    /// The other sets of its group.
+    pub group: Vec<Arc<StaticPodSet>>,
+    /// The image that node-side pods run.
+    pub image: Arc<str>,
+    /// The Nodes that match the selector or have an entry.
+    pub nodes: BTreeMap<NodeName, Arc<NodeView>>,
+    /// Unless the namespace is visible, the fields from here to `budget` are empty and mean nothing.
+    pub visibility: Visibility,
+    pub pods: BTreeMap<String, Arc<PodView>>,
+    pub stored: StoredObjects,
+    /// The Secrets that hold live volumes, by name.
+    pub live_snapshots: BTreeMap<String, Uid>,
+    pub budget: Option<Arc<BudgetView>>,
+    pub cluster_operator: ClusterOperatorState,
+    /// The Machines that its deletion gate has any business with.
+    pub fleet: Fleet,
+}
+
+impl Snapshot {
+    /// The Node that an entry stands for: not a newer one of the same name.
+    pub fn node_of(&self, entry: &NodeStatus) -> Option<&NodeView> {
+        self.nodes
+            .get(&entry.node_name)
+            .map(Arc::as_ref)
+            .filter(|node| entry.membership.node_uid.as_ref() == Some(&node.uid))
+    }
+
+    pub fn pods_with(&self, role: Role) -> impl Iterator<Item = &PodView> {
+        self.pods.values().map(Arc::as_ref).filter(move |pod| pod.role == role)
+    }
+
+    pub fn content(&self, revision: Revision) -> Option<&Content> {
+        self.stored.content(revision)
+    }
+}
+
+fn namespace_watches(namespace: &str) -> Vec<Query> {
+    [PODS.query(namespace), BUDGETS.query(namespace)].into_iter().chain(revisions::watches(namespace)).collect()
+}
+
+/// Whether `other` is another set of the same group.
+pub(super) fn shares_group(set: &StaticPodSet, other: &StaticPodSet) -> bool {
+    set.spec.rollout.group.is_some() && set.spec.rollout.group == other.spec.rollout.group && set.name() != other.name()
+}
+
+/// Whether the set's deletion gate has any business with the Machine.
+fn may_gate(set: &StaticPodSet, machine: &MachineView) -> bool {
+    set.spec.deletion_gate || machine.is_gated_by(set.name())
+}
+
+/// Whether a Node matches the selector, or has an entry.
+fn follows(set: &StaticPodSet) -> impl Fn(&NodeView) -> bool {
+    let entries: BTreeSet<&NodeName> = set.status().node_statuses.iter().map(|entry| &entry.node_name).collect();
+    move |node| entries.contains(&node.name) || set.spec.node_selector.matches(&node.labels)
+}
+
+impl Seen for Snapshot {
+    fn now(&self) -> Moment {
+        self.now
+    }
+
+    fn subject(&self) -> &dyn Subject {
+        &*self.set
+    }
+}
+
+impl Kind for Snapshot {
+    type Subject = StaticPodSet;
+    type Status = StaticPodSetStatus;
+    const SUBJECTS: Collection<StaticPodSet> = SETS;
+    const RECONCILERS: &'static [Planner] = RECONCILERS;
+
+    fn watches(world: &World) -> Vec<Query> {
+        let each = world.all(&SETS).values().flat_map(|set| {
+            namespace_watches(set.operand_namespace()).into_iter().chain(revisions::sources(set.into()))
+        });
+        each.chain([SETS.all(), NODES.all()]).chain(status::watch(world)).chain(machines::watches(world)).collect()
+    }
+
+    fn concerns(set: &StaticPodSet, change: &Change) -> bool {
+        change.of(&PODS, set).is_some_and(|pod| pod.owner.is(set))
+            || change.of(&NODES, set).is_some_and(|node| follows(set)(node))
+            || change.of(&SETS, set).is_some_and(|other| shares_group(set, other))
+            || (change.of(&BUDGETS, set).is_some() && change.key == budget_name(set))
+            || change.of(&MACHINES, set).is_some_and(|machine| may_gate(set, machine))
+            // The gate waits for the replacement that one of them will make.
+            || (set.spec.deletion_gate && change.of(&CONTROL_PLANES, set).is_some())
+            || revisions::concerns(set.into(), change)
+            || status::concerns(set, change)
+    }
+
+    fn take(world: &World, set: Arc<StaticPodSet>, now: Moment) -> Option<Self> {
+        let namespace = set.operand_namespace();
+        let blind = Self {
+            now,
+            set: set.clone(),
+            visibility: Visibility::of(world, &namespace_watches(namespace)).filter(|_| is_synced(world))?,
+            group: world.all(&SETS).select(|other| shares_group(&set, other)).collect(),
+            image: world.image.clone(),
+            nodes: world.all(&NODES).select(follows(&set)).map(|node| (node.name.clone(), node)).collect(),
+            pods: BTreeMap::new(),
+            stored: StoredObjects::default(),
+            live_snapshots: BTreeMap::new(),
+            budget: None,
+            cluster_operator: ClusterOperatorState::of(world, set.name()),
+            fleet: Fleet::take(world, |machine| may_gate(&set, machine)),
+        };
+        if blind.visibility != Visibility::Visible {
+            return Some(blind);
+        }
+        let pods = world.within(&PODS, namespace).select(|pod| pod.owner.is(&*set));
+        Some(Self {
+            pods: pods.map(|pod| (pod.name.clone(), pod)).collect(),
+            stored: StoredObjects::take(world, (&*set).into()),
+            live_snapshots: secrets_of(world, &*set, &live_secret(set.name(), &ContentHash::default())),
+            budget: world.within(&BUDGETS, namespace).shared(&budget_name(&set)),
+            ..blind
+        })
+    }
+
+    fn status(&self) -> &StaticPodSetStatus {
+        self.set.status()
+    }
+
+    fn fetches(world: &World, set: &StaticPodSet) -> Vec<Fetch> {
+        let attempts = set.status().members().map(|entry| entry.installation.attempt.as_ref()?.revision);
+        revisions::fetches(world, set.into(), attempts.chain([set.status().progress.stable_revision]))
+    }
+}
+
+impl Revisioned for Snapshot {
+    fn recipe(&self) -> Recipe<'_> {
+        Recipe::from(&*self.set)
+    }
+
+    fn stored(&self) -> &StoredObjects {
+        &self.stored
+    }
+
+    fn visibility(&self) -> &Visibility {
+        &self.visibility
+    }
+
+    fn observation(&self) -> &Observation {
+        &self.status().observation
+    }
+}
+
+impl Folded for Snapshot {
+    fn cluster_operator(&self) -> &ClusterOperatorState {
+        &self.cluster_operator
+    }
+
+    fn is_reported(&self) -> bool {
+        // The installer is the last to see a new spec or revision.
+        let (generation, status) = (self.set.metadata.generation, self.set.status());
+        status.progress.observed_revision == status.publication.latest_available_revision
+            && status.progress.reported_generation == generation
+    }
+
+    fn is_unmanaged(&self) -> bool {
+        self.set.spec.management_state == ManagementState::Unmanaged
+    }
+
+    fn stable_revision(&self) -> Option<Revision> {
+        self.set.status().progress.stable_revision
+    }
+}
