@@ -5,7 +5,7 @@ use std::process::Command;
 use http::Method;
 use serde_json::{Value, json};
 
-use crate::lab::{Lab, SETS, manifest};
+use crate::lab::{Lab, SETS, code, manifest};
 use crate::{assert_mentions, eventually_some};
 
 const FILE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/crds/staticpodset.yaml");
@@ -45,7 +45,9 @@ fn every_field_has_a_description() {
         }
     }
     for crd in [static_pod_operator::api::crd::definition(), static_pod_operator::api::crd::deployment_definition()] {
-        check(&crd.unwrap()["spec"]["versions"][0]["schema"]["openAPIV3Schema"], "");
+        let schema = &crd.unwrap()["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        assert!(schema["properties"]["spec"].is_object(), "{schema}");
+        check(schema, "");
     }
 }
 
@@ -112,11 +114,14 @@ fn rules_refuse_a_bad_new_set() {
 fn a_number_that_the_server_accepts_is_one_that_the_operator_can_read() {
     let Some(lab) = Lab::without_access() else { return };
     for field in ["maxUnavailable", "minAvailable", "maxUpdated", "pinnedRevision", "deadlineSeconds"] {
-        for number in [-1, i64::from(i32::MAX) + 1, i64::MAX] {
+        for number in [-1, 100, i64::from(i32::MAX) + 1, i64::MAX] {
             let set = manifest("web", &json!({"template": {}, "rollout": {field: number}}));
-            if let Ok(stored) = lab.send(Method::POST, &format!("{SETS}?dryRun=All"), &set) {
-                let read = serde_json::from_value::<static_pod_operator::api::StaticPodSet>(stored);
-                assert!(read.is_ok(), "{field}: {number}: {read:?}");
+            match lab.send(Method::POST, &format!("{SETS}?dryRun=All"), &set) {
+                Ok(stored) => {
+                    let read = serde_json::from_value::<static_pod_operator::api::StaticPodSet>(stored);
+                    assert!(read.is_ok(), "{field}: {number}: {read:?}");
+                }
+                Err(error) => assert!(number != 100 && code(&error) == 422, "{field}: {number}: {error}"),
             }
         }
     }

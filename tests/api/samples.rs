@@ -88,7 +88,7 @@ fn a_newer_revision_is_refused() {
 #[test]
 fn observed_values_are_read_whole_and_still_belong_to_their_input() {
     let file = |entry: fs::DirEntry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
-    let data = fs::read_dir(path("observed")).unwrap().flatten().map(file).collect();
+    let data = fs::read_dir(path("observed")).unwrap().map(Result::unwrap).map(file).collect();
     let observed = Observed::decode(&Input { data, ..Input::default() });
     let object = json!({"apiVersion": "example.com/v1", "kind": "Login", "name": "cluster"});
     let input = serde_json::from_value(json!({"name": "level", "object": object, "field": "/spec/level"})).unwrap();

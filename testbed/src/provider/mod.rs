@@ -159,8 +159,9 @@ impl Provider {
     }
 
     fn items(&self, path: &str) -> Result<Vec<Value>> {
-        let list = self.send(Method::GET, path, &Value::Null)?.unwrap_or_default();
-        Ok(list["items"].as_array().cloned().unwrap_or_default())
+        let reply = self.runtime.block_on(self.rest.send(Method::GET, path, &Value::Null));
+        let mut list = reply.map_err(std::io::Error::other).during(format_args!("list {path}"))?;
+        serde_json::from_value(list["items"].take()).during(format_args!("read the list {path}"))
     }
 
     /// `None` if the object is gone or has changed, or a disruption budget says no.

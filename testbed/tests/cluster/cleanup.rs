@@ -17,8 +17,10 @@ use crate::{eventually, pods};
 /// What a kubelet, a container runtime or a CNI plugin would change if it could. Only the cgroups and mounts that they
 /// would name are listed, as other software comes and goes on a user's machine.
 const MACHINE_STATE: &str = "
-    ip -oneline link; ip -4 -brief address; ip -4 route show table all; ip netns list; hostname
+    set -e
+    ip -oneline link; ip -4 -brief address; ip -4 route show table all; ip netns list; uname -n
     cd /proc/sys
+    set +e # The rest fail where they find nothing.
     grep -s . vm/overcommit_memory vm/panic_on_oom kernel/panic kernel/panic_on_oops kernel/keys/root_max* \
         net/ipv4/ip_forward net/ipv4/conf/*/proxy_arp net/ipv4/conf/*/route_localnet net/bridge/*
     find /sys/fs/cgroup -type d | grep -E 'kube|k8s|pod|runtime'

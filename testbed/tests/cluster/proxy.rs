@@ -47,7 +47,8 @@ impl Scene {
     }
 
     fn exists(&self, name: &str) -> bool {
-        self.cluster.kubectl(["get", "configmap", name, "--namespace", self.namespace]).is_ok()
+        let get = ["get", "configmap", name, "--namespace", self.namespace, "--ignore-not-found"];
+        !self.cluster.kubectl(get).unwrap().is_empty()
     }
 }
 

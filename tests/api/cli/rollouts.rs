@@ -28,8 +28,12 @@ fn a_watch_never_takes_the_last_rollout_for_the_one_just_asked_for() {
     volumes.push(json!({"name": "certs", "secret": {"secretName": "certs"}}));
     let set = lab.create("web", &spec);
     run(&lab, "status web --watch", 0, &["web: Complete: 3 of 3 nodes run revision 1"]);
-    let kubectl_waits =
-        || lab.cluster.kubectl(["wait", "sps/web", "--for=condition=Progressing=False", "--timeout=0"]).is_err();
+    let kubectl_waits = || {
+        lab.cluster
+            .kubectl(["wait", "sps/web", "--for=condition=Progressing=False", "--timeout=0"])
+            .inspect_err(|error| assert_mentions(&error.to_string(), &["condition not met"]))
+            .is_err()
+    };
 
     let on_terminal = |no_color: &str| {
         let mut script = Command::new(testbed::find_tool("script").unwrap());

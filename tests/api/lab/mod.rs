@@ -84,7 +84,9 @@ impl Lab {
         };
         // What the last test left outside its namespace.
         for path in [SETS, DEPLOYMENTS, "/api/v1/nodes", LEASE, OPERATOR_CRD] {
-            let _ = lab.send(Method::DELETE, path, &Value::Null);
+            if let Err(error) = lab.send(Method::DELETE, path, &Value::Null) {
+                assert_eq!(code(&error), 404, "cannot delete {path}: {error}");
+            }
         }
         eventually("the ClusterOperator API to go", || lab.find(OPERATOR_CRD).is_none());
         lab.post("/api/v1/namespaces", &json!({"metadata": {"name": lab.namespace}}));

@@ -106,7 +106,7 @@ impl Fleet {
     /// The status of `masters`, if it describes the present spec.
     fn status(&self) -> Option<ControlPlaneSetStatus> {
         let mut set = self.get(MASTERS);
-        let status: ControlPlaneSetStatus = serde_json::from_value(set["status"].take()).ok()?;
+        let status = serde_json::from_value::<Option<ControlPlaneSetStatus>>(set["status"].take()).unwrap()?;
         (status.observation.observed_generation == set["metadata"]["generation"].as_i64()).then_some(status)
     }
 
@@ -152,8 +152,10 @@ impl Drop for Fleet {
             let free = json!({"metadata": {"finalizers": null}});
             let _ = self.send(Method::PATCH, &self.machine_path(name(&machine)), &free);
         }
-        let _ = self.cluster.kubectl(["delete", "--ignore-not-found", "--kustomize", OVERLAY]);
-        let _ = self.cluster.kubectl(["delete", "--ignore-not-found", "crd/machines.machine.openshift.io"]);
+        for what in [&["--kustomize", OVERLAY][..], &["crd/machines.machine.openshift.io"]] {
+            let deleted = self.cluster.kubectl(["delete", "--ignore-not-found"].iter().chain(what));
+            assert!(deleted.is_ok() || std::thread::panicking(), "{deleted:?}");
+        }
     }
 }
 

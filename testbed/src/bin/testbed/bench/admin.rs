@@ -45,7 +45,7 @@ impl Admin {
     }
 
     pub fn list(&self, path: &str) -> Result<Vec<Value>> {
-        Ok(serde_json::from_value(self.get(path)?["items"].take()).unwrap_or_default())
+        Ok(serde_json::from_value(self.get(path)?["items"].take()).during(format_args!("read the list {path}"))?)
     }
 
     pub fn post(&self, path: &str, object: &Value) -> Result<Value> {

@@ -1,6 +1,8 @@
 //! Whether anything piles up over many rollouts.
 
-use std::{fs, path::Path};
+use std::{fs, io, path::Path};
+
+use testbed::During;
 
 use super::{
     report::{Kubelets, Report},
@@ -27,7 +29,10 @@ pub fn measure(report: &mut Report) -> Result<()> {
         let size = set.settle()?.to_string().len();
         let objects =
             rig.admin.list(&format!("{CORE}/pods"))?.len() + rig.admin.list(&format!("{CORE}/secrets"))?.len();
-        let files: Vec<u64> = (1..=3).flat_map(|number| sizes(&rig.kubelets.path(&node_name(number), "/"))).collect();
+        let mut files = Vec::new();
+        for node in (1..=3).map(node_name) {
+            files.extend(sizes(&rig.kubelets.path(&node, "/")).during(format_args!("measure the files of {node}"))?);
+        }
         Ok([
             ("Heap and stacks", Memory::of(operator.pid())?.allocated, "MB", SLACK),
             ("Pods and Secrets (events expire by themselves)", objects as f64, "", 1.0),
@@ -44,10 +49,16 @@ pub fn measure(report: &mut Report) -> Result<()> {
 }
 
 /// Of everything below `path`. A directory counts as empty.
-fn sizes(path: &Path) -> Vec<u64> {
-    let size = |entry: fs::DirEntry| match entry.metadata() {
-        Ok(found) if found.is_file() => vec![found.len()],
-        _ => [vec![0], sizes(&entry.path())].concat(),
-    };
-    fs::read_dir(path).into_iter().flatten().flatten().flat_map(size).collect()
+fn sizes(path: &Path) -> io::Result<Vec<u64>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(path)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            found.push(0);
+            found.extend(sizes(&entry.path())?);
+        } else {
+            found.push(entry.metadata()?.len());
+        }
+    }
+    Ok(found)
 }
