@@ -80,9 +80,9 @@ fn adopting_restarts_nothing_and_an_upgrade_keeps_each_nodes_values() {
     });
     assert_eq!((monitor.most_down, monitor.downtime.len()), (1, 3));
     assert_eq!(set.pages(), ["eth0 0644", "ens192 0644", "eth0 0644"]);
-    assert!(lab.read("node-1", &format!("{MANIFESTS}/address.yml")).unwrap().contains("busybox:next"));
+    assert!(lab.read("node-1", &format!("{MANIFESTS}/address.yml")).contains("busybox:next"));
     set.remove();
-    assert_eq!(lab.read("node-1", &format!("{MANIFESTS}/address.yml")), None);
+    assert_eq!(lab.find("node-1", &format!("{MANIFESTS}/address.yml")), None);
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_differing_file_is_refused_until_replace_and_is_the_fallback() {
         let failed = set.halted(1);
         assert_eq!(failed.installation.last_failed_reason, Some(FailureOutcome::FellBack));
         let node = failed.node_name.as_str();
-        assert!(lab.read(node, &format!("{MANIFESTS}/theirs.yaml")).unwrap().contains("# Written by hand.\r\n"));
+        assert!(lab.read(node, &format!("{MANIFESTS}/theirs.yaml")).contains("# Written by hand.\r\n"));
         assert!(set.page(node).unwrap().ends_with("0644"));
 
         set.edit("command", &json!(["httpd", "-f", "-h", "/www", "-p", "8051"]));

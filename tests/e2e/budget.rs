@@ -42,6 +42,7 @@ fn drains_and_rollouts_share_one_budget() {
 
     // The drained node may be updated, since it is out already. The others wait for it.
     let before = [set.containers_on("node-2"), set.containers_on("node-3")];
+    assert!(before.iter().all(|containers| !containers.is_empty()));
     set.patch(&json!({"forceRedeploymentReason": "during a drain"}));
     set.until("the rollout to wait", |status| {
         says(status, "Progressing", "1 of 3 nodes") && says(status, "Progressing", "node-1 is cordoned (uncordon it")
@@ -65,12 +66,13 @@ fn drains_and_rollouts_share_one_budget() {
     set.settled(2);
     assert_eq!(set.objects("pods", ",staticpod.dev/role=guard").len(), 3);
     set.remove();
-
-    firewalled_nodes_fall_back_to_leases(&lab);
 }
 
-fn firewalled_nodes_fall_back_to_leases(lab: &Lab) {
-    let set = Set::web(lab, "walled", 8041, |_| {});
+#[test]
+#[ignore = "long: each swap waits for Leases"]
+fn firewalled_nodes_fall_back_to_leases() {
+    let Some(lab) = Lab::boot(Options::nodes(3)) else { return };
+    let set = Set::web(&lab, "walled", 8041, |_| {});
     set.settled(1);
     lab.cut_traffic_between(&["node-1", "node-2", "node-3"]).unwrap();
     let monitor = Monitor::during(&set, || {

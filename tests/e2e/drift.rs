@@ -11,7 +11,7 @@ fn drift_is_reported_and_then_repaired() {
     let status = set.settled(1);
     let third = &lab.node_names()[2];
     let manifest = format!("{MANIFESTS}/drift.yaml");
-    let original = lab.read("node-1", &manifest).unwrap();
+    let original = lab.read("node-1", &manifest);
     let page = format!(
         "{RESOURCES}/drift/{}/volumes/www/index.html",
         entry(&status, "node-2").installation.current_hash.as_ref().unwrap()
@@ -26,7 +26,7 @@ fn drift_is_reported_and_then_repaired() {
             && says(status, "Degraded", &format!("node-2: {page} has been changed"))
             && says(status, "Degraded", &format!("{third}: {manifest} has been deleted"))
     });
-    assert_eq!((lab.read("node-1", &manifest), lab.read(third, &manifest)), (Some(edited), None));
+    assert_eq!((lab.read("node-1", &manifest), lab.find(third, &manifest)), (edited, None));
     assert_eq!(set.page("node-2").unwrap(), "defaced");
 
     // Each edit must have taken effect: a kubelet that is given a third manifest while it still backs off from
@@ -39,14 +39,14 @@ fn drift_is_reported_and_then_repaired() {
             && set.page(third).is_none()
     });
     let before = set.containers_on("node-2");
+    assert!(!before.is_empty());
     let monitor = Monitor::during(&set, || {
         set.patch(&json!({"drift": "Repair"}));
         lab.eventually("the pod that read the changed file to restart", || {
-            set.containers_on("node-2").is_disjoint(&before)
+            let now = set.containers_on("node-2");
+            !now.is_empty() && now.is_disjoint(&before)
         });
-        lab.eventually("the edit to be undone", || {
-            lab.read("node-1", &manifest).unwrap().contains("\"periodSeconds\": 1")
-        });
+        lab.eventually("the edit to be undone", || lab.read("node-1", &manifest).contains("\"periodSeconds\": 1"));
         set.until("no drift", |status| {
             status.members().all(|entry| entry.guarding.drift.is_none() && entry.installation.attempt.is_none())
         });
@@ -65,7 +65,7 @@ fn a_lone_node_reports_a_stray_copy_and_never_loses_it() {
     });
     set.settled(1);
     let copy = format!("{MANIFESTS}/stray.yaml.bak");
-    lab.write("node-1", &copy, &lab.read("node-1", &format!("{MANIFESTS}/stray.yaml")).unwrap());
+    lab.write("node-1", &copy, &lab.read("node-1", &format!("{MANIFESTS}/stray.yaml")));
     set.until("the report", |status| {
         says(status, "Degraded", &format!("node-1: {copy} also defines pod kube-system/stray"))
     });

@@ -19,6 +19,24 @@ type Act = fn(&Set, i32);
 
 #[test]
 fn etcd_never_loses_quorum_or_a_write() {
+    keeps_quorum_and_writes_through(&[
+        ("a drain that starts during a swap", |set, revision| race_a_drain(set, revision, Some(Phase::Committing))),
+        ("the node being updated dies", kill_the_swapping_node),
+    ]);
+}
+
+#[test]
+#[ignore = "long: four rollouts and three reboots"]
+fn etcd_outlasts_the_operator_early_drains_and_a_dead_canary() {
+    keeps_quorum_and_writes_through(&[
+        ("a flag change, with the operator killed", kill_the_operator),
+        ("a drain that starts with the rollout", |set, revision| race_a_drain(set, revision, None)),
+        ("a drain that starts as a node is claimed", |set, revision| race_a_drain(set, revision, Some(Phase::Staging))),
+        ("an updated node dies", kill_an_updated_node),
+    ]);
+}
+
+fn keeps_quorum_and_writes_through(story: &[(&str, Act)]) {
     let Some(lab) = Lab::boot(Options::nodes(3)) else { return };
     lab.load(&Image::etcd().unwrap()).unwrap();
     lab.kubectl(["apply", "-k", &project("examples/etcd")]).unwrap();
@@ -34,16 +52,6 @@ fn etcd_never_loses_quorum_or_a_write() {
         }
     };
     beside(client, || {
-        let story: [(&str, Act); 6] = [
-            ("a flag change, with the operator killed", kill_the_operator),
-            ("a drain that starts with the rollout", |set, revision| race_a_drain(set, revision, None)),
-            ("a drain that starts as a node is claimed", |set, revision| {
-                race_a_drain(set, revision, Some(Phase::Staging))
-            }),
-            ("a drain that starts during a swap", |set, revision| race_a_drain(set, revision, Some(Phase::Committing))),
-            ("an updated node dies", kill_an_updated_node),
-            ("the node being updated dies", kill_the_swapping_node),
-        ];
         for (revision, (title, act)) in (2..).zip(story) {
             let monitor = Monitor::during(&set, || {
                 act(&set, revision);
@@ -105,7 +113,8 @@ fn kill_the_operator(set: &Set, revision: i32) {
         set.lab.node_shell(&node, r#"for p in /proc/[0-9]*; do if grep -qa log-format=json $p/cmdline && [ "$(cat $p/comm)" = static-pod-oper ]; then kill -9 ${p#/proc/}; fi; done"#).unwrap();
     }
     set.lab.eventually("the operator to restart", || {
-        !set.lab.run(&format!("-n static-pod-operator get pods {pods} -o jsonpath={{..restartCount}}")).contains('0')
+        let counts = set.lab.run(&format!("-n static-pod-operator get pods {pods} -o jsonpath={{..restartCount}}"));
+        counts.split_whitespace().filter(|count| *count != "0").count() == 2
     });
     set.settled(revision);
     let swaps = set.lab.run("get events --field-selector reason=NodeUpdating");
@@ -159,9 +168,7 @@ fn kill_the_swapping_node(set: &Set, revision: i32) {
     change_a_flag(set, revision);
     let node = first_in(set, Phase::Committing);
     let flag = format!("--snapshot-count=1000{revision}");
-    set.lab.eventually("the rename", || {
-        set.lab.read(&node, "/etc/kubernetes/manifests/etcd.yaml").unwrap().contains(&flag)
-    });
+    set.lab.eventually("the rename", || set.lab.read(&node, "/etc/kubernetes/manifests/etcd.yaml").contains(&flag));
     set.lab.stop_node(&node).unwrap();
     set.lab.boot_node(&node).unwrap();
 }

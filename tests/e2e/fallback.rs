@@ -116,7 +116,7 @@ fn with_nothing_to_fall_back_to_the_manifest_stays_and_later_health_counts() {
     set.patch(&json!({"fallback": {"policy": "Never"}}));
     set.edit("command", &json!(["sleep", "1h"]));
     assert!(set.halted(2).installation.last_failed_message.unwrap().contains("one-way"));
-    assert!(lab.read("node-2", &format!("{MANIFESTS}/late.yaml")).unwrap().contains("1h"));
+    assert!(lab.read("node-2", &format!("{MANIFESTS}/late.yaml")).contains("1h"));
     assert!(lab.on_node("node-2", "node restore late").unwrap_err().to_string().contains("nothing to restore"));
 
     set.patch(&json!({"rollout": {"deadlineSeconds": 300}}));

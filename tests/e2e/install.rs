@@ -3,35 +3,33 @@
 use std::path::Path;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use testbed::{Image, Options};
 
-use crate::lab::{BINARY, Lab, Set, project};
+use crate::lab::desk::{admit, gate, starts};
+use crate::lab::{BINARY, GUARDS, Lab, OPERATORS, Set, project};
 
 const NEXT_IMAGE: &str = "localhost/static-pod-operator:next";
-/// A directory on each node, where the operand records its starts and waits for leave to serve.
-const DESK: &str = "/var/lib/desk";
 
 #[test]
+#[ignore = "long: installs twice on a cluster of its own"]
 fn an_upgrade_in_mid_rollout_restarts_nothing_twice_and_uninstalling_leaves_only_the_pods() {
     let Some(lab) = Lab::without_operator(Options::nodes(2)) else { return };
     lab.load(&Image::operator(Path::new(BINARY)).unwrap().tag(NEXT_IMAGE)).unwrap();
     let chart = project("charts/static-pod-operator");
     helm(&lab, &["install", "operator", &chart, "--create-namespace", "--wait"]);
     admit(&lab, "one");
-    let set = Set::web(&lab, "web", 8080, gated);
+    let set = Set::web(&lab, "web", 8080, gate);
     set.settled(1);
 
     // One node is held in its swap until no pod of the old operator is left.
     set.serve("two");
     lab.eventually("a node to start the new pod", || starts(&lab).contains(&"one two ".into()));
     helm(&lab, &["upgrade", "operator", &chart, "--set=image.tag=next"]);
-    lab.eventually("the old operator to go", || images(&lab, "-n static-pod-operator get pods") == [NEXT_IMAGE; 2]);
+    lab.eventually("the old operator to go", || lab.images(OPERATORS) == [NEXT_IMAGE; 2]);
     assert_eq!(starts(&lab), ["one ", "one two "]);
     admit(&lab, "two");
-    lab.eventually("guards of the new version", || {
-        images(&lab, "-n kube-system get pods -l staticpod.dev/role=guard") == [NEXT_IMAGE; 2]
-    });
+    lab.eventually("guards of the new version", || lab.images(GUARDS) == [NEXT_IMAGE; 2]);
     set.settled(2);
     let spec = lab.kubectl_json(["get", "sps", "web"]).unwrap()["spec"].take();
     assert_uninstalls(&set, || helm(&lab, &["uninstall", "operator", "--wait"]));
@@ -46,34 +44,6 @@ fn an_upgrade_in_mid_rollout_restarts_nothing_twice_and_uninstalling_leaves_only
     set.apply(&spec);
     set.settled(1);
     assert_uninstalls(&set, || drop(lab.kubectl(["delete", "-k", &overlay, "--wait=false"]).unwrap()));
-}
-
-fn gated(spec: &mut Value) {
-    let script = "page=$(cat /www/index.html); printf \"$page \" >>/desk/starts
-        until [ -e /desk/$page ]; do sleep 0.2; done; exec httpd -f -h /www -p 8080";
-    let pod = &mut spec["template"]["spec"];
-    pod["containers"][0]["command"] = json!(["sh", "-c", script]);
-    pod["containers"][0]["volumeMounts"].as_array_mut().unwrap().push(json!({"name": "desk", "mountPath": "/desk"}));
-    pod["volumes"].as_array_mut().unwrap().push(json!({"name": "desk", "hostPath": {"path": DESK}}));
-}
-
-fn admit(lab: &Lab, page: &str) {
-    for node in lab.node_names() {
-        lab.write(&node, &format!("{DESK}/{page}"), "");
-    }
-}
-
-/// The pages that each node's operand has started with.
-fn starts(lab: &Lab) -> Vec<String> {
-    let read = |node: &String| lab.read(node, &format!("{DESK}/starts")).unwrap_or_default();
-    let mut starts: Vec<String> = lab.node_names().iter().map(read).collect();
-    starts.sort();
-    starts
-}
-
-fn images(lab: &Lab, get: &str) -> Vec<String> {
-    let listed = lab.run(&format!("{get} -o jsonpath={{.items[*].spec.containers[0].image}}"));
-    listed.split_whitespace().map(String::from).collect()
 }
 
 fn helm(lab: &Lab, arguments: &[&str]) {
@@ -107,9 +77,7 @@ fn assert_uninstalls(set: &Set, uninstall: impl FnOnce()) {
     assert!(leftovers().contains(&"poddisruptionbudget.policy/web-guard".into()));
     uninstall();
     lab.eventually("the operator, its guards and its budget to go", || {
-        leftovers().is_empty()
-            && lab.run("get crds -o name").is_empty()
-            && images(lab, "-n static-pod-operator get pods").is_empty()
+        leftovers().is_empty() && lab.run("get crds -o name").is_empty() && lab.images(OPERATORS).is_empty()
     });
     assert_eq!(set.pages(), ["two"; 2]);
     assert_eq!(starts(lab), ["one two "; 2]);

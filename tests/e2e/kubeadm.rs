@@ -27,16 +27,18 @@ fn set_audit_level(lab: &Lab, level: &str) {
     lab.eventually("the policy to be applied", || lab.apply(&policy).is_ok());
 }
 
-#[test]
-fn the_only_api_server_comes_back_unaided() {
-    let Some(lab) = Lab::boot(Options::kubeadm()) else { return };
-    await_mirrors(&lab, Component::ApiServer);
-    let set = Set::new(&lab, "kube-apiserver", 6443);
-    let manifest = || lab.read(NODE, &format!("{MANIFESTS}/kube-apiserver.yaml")).unwrap();
+fn api_server_manifest(lab: &Lab) -> String {
+    lab.read(NODE, &format!("{MANIFESTS}/kube-apiserver.yaml"))
+}
+
+/// Adopts the only API server and turns its audit log on. Returns the set, and the revision that it then runs.
+fn audit_the_api_server(lab: &Lab) -> (Set<'_>, i32) {
+    await_mirrors(lab, Component::ApiServer);
+    let set = Set::new(lab, "kube-apiserver", 6443);
     lab.adopt("kube-apiserver");
     set.settled(1);
 
-    set_audit_level(&lab, "Metadata");
+    set_audit_level(lab, "Metadata");
     // Open watches keep an API server from stopping, so each swap takes its whole grace period.
     let spec = json!({"template": {"spec": {"terminationGracePeriodSeconds": 3}}, "rollout": {"minReadySeconds": 1, "paused": true}});
     set.patch(&spec);
@@ -52,24 +54,41 @@ fn the_only_api_server_comes_back_unaided() {
         .unwrap()
         .0;
     set.settled(good);
-    insist(&lab, "create configmap audited");
+    insist(lab, "create configmap audited");
     lab.eventually("an audit entry", || {
-        lab.read(NODE, "/var/log/kubernetes/audit/audit.log").is_some_and(|log| log.contains("audited"))
+        lab.find(NODE, "/var/log/kubernetes/audit/audit.log").is_some_and(|log| log.contains("audited"))
     });
-    let good_manifest = manifest();
+    (set, good)
+}
 
-    let fell_back = |revision: i32| {
-        let failed = set.halted(revision).installation;
-        assert_eq!((failed.last_failed_reason, manifest()), (Some(FailureOutcome::FellBack), good_manifest.clone()));
-        let message = failed.last_failed_message.unwrap();
-        assert!(message.contains("exited with code 1") && message.contains("Unsupported value"), "{message}");
-        message
-    };
+/// Waits until a mistyped audit level has been undone, and returns the report.
+fn fell_back(set: &Set, revision: i32, good_manifest: &str) -> String {
+    let failed = set.halted(revision).installation;
+    assert_eq!(failed.last_failed_reason, Some(FailureOutcome::FellBack));
+    assert_eq!(api_server_manifest(set.lab), good_manifest);
+    let message = failed.last_failed_message.unwrap();
+    assert!(message.contains("exited with code 1") && message.contains("Unsupported value"), "{message}");
+    message
+}
+
+#[test]
+fn the_only_api_server_comes_back_unaided() {
+    let Some(lab) = Lab::boot(Options::kubeadm()) else { return };
+    let (set, good) = audit_the_api_server(&lab);
+    let good_manifest = api_server_manifest(&lab);
     Monitor::during(&set, || {
         set_audit_level(&lab, "Metadta");
-        assert!(!fell_back(good + 1).contains("kubelet"));
+        assert!(!fell_back(&set, good + 1, &good_manifest).contains("kubelet"));
     });
+}
 
+#[test]
+#[ignore = "long: three outages of the API"]
+fn the_only_api_server_outlasts_a_power_cut_and_is_restored_by_hand() {
+    let Some(lab) = Lab::boot(Options::kubeadm()) else { return };
+    let (set, good) = audit_the_api_server(&lab);
+    let manifest = || api_server_manifest(&lab);
+    let good_manifest = manifest();
     Monitor::during(&set, || {
         set_audit_level(&lab, "Metadat");
         lab.eventually("the rename", || manifest() != good_manifest);
@@ -77,7 +96,7 @@ fn the_only_api_server_comes_back_unaided() {
         lab.boot_node(NODE).unwrap();
         let shown = lab.on_node(NODE, "node status").unwrap();
         assert!(shown.contains(&format!("Last good:   revision {good} ")), "{shown}");
-        println!("{}", fell_back(good + 2));
+        println!("{}", fell_back(&set, good + 1, &good_manifest));
     });
 
     // An edit by hand takes the API down, and nothing is watching. The administrator needs only the node.
@@ -94,27 +113,22 @@ fn the_only_api_server_comes_back_unaided() {
     lab.wait_api_ready().unwrap();
 }
 
-#[test]
-fn a_three_node_control_plane_is_adopted_changed_and_upgraded() {
-    // Three API servers are as much work as two other clusters.
-    let _second_seat = Seat::take();
-    let Some(lab) = Lab::boot(Options::kubeadm_nodes(3)) else { return };
-    let sets = Component::ALL.map(|component| Set::new(&lab, component.name(), 6443));
+fn manifests(lab: &Lab, component: Component) -> Vec<String> {
+    lab.node_names().iter().map(|node| lab.read(node, component.manifest().to_str().unwrap())).collect()
+}
+
+/// With no restart, and no change to a file.
+fn adopt_the_control_plane(lab: &Lab) {
+    let sets = Component::ALL.map(|component| Set::new(lab, component.name(), 6443));
     for component in Component::ALL {
-        await_mirrors(&lab, component);
+        await_mirrors(lab, component);
     }
-    let files = || {
-        Component::ALL.map(|component| {
-            lab.node_names()
-                .iter()
-                .map(|node| lab.read(node, component.manifest().to_str().unwrap()))
-                .collect::<Vec<_>>()
-        })
-    };
+    let files = || Component::ALL.map(|component| manifests(lab, component));
     let (before, files_before) = (sets.each_ref().map(Set::containers), files());
     for set in &sets {
         let printed = lab.adopt(set.name);
-        assert_eq!(printed.contains("minAvailable: 2"), set.name == "etcd", "{printed}");
+        let has_quorum = set.name == "etcd" && lab.node_names().len() == 3;
+        assert_eq!(printed.contains("minAvailable: 2"), has_quorum, "{printed}");
         assert!(!printed.contains("overrides"), "{printed}");
     }
     for (set, before) in sets.iter().zip(&before) {
@@ -122,6 +136,22 @@ fn a_three_node_control_plane_is_adopted_changed_and_upgraded() {
         set.assert_not_restarted(before);
     }
     assert_eq!(files(), files_before);
+}
+
+#[test]
+fn a_control_plane_is_adopted_and_upgraded() {
+    let Some(lab) = Lab::boot(Options::kubeadm()) else { return };
+    adopt_the_control_plane(&lab);
+    an_upgrade_keeps_our_flags_and_kubeadms_image(&lab);
+}
+
+#[test]
+#[ignore = "long: three API servers"]
+fn a_three_node_control_plane_is_adopted_changed_and_upgraded() {
+    // Three API servers are as much work as two other clusters.
+    let _second_seat = Seat::take();
+    let Some(lab) = Lab::boot(Options::kubeadm_nodes(3)) else { return };
+    adopt_the_control_plane(&lab);
 
     let api = Set::new(&lab, "kube-apiserver", 6443);
     let (mut rounds, mut outages) = (0, 0);
@@ -148,7 +178,7 @@ fn a_three_node_control_plane_is_adopted_changed_and_upgraded() {
         assert_eq!((monitor.most_down, monitor.downtime.len()), (1, 3));
     });
     assert!(rounds > 0 && outages == 0, "{outages} of {rounds}");
-    assert!(files()[1].iter().flatten().all(|text| text.contains("--event-ttl=2h")));
+    assert!(manifests(&lab, Component::ApiServer).iter().all(|text| text.contains("--event-ttl=2h")));
 
     an_upgrade_keeps_our_flags_and_kubeadms_image(&lab);
 }
@@ -156,11 +186,8 @@ fn a_three_node_control_plane_is_adopted_changed_and_upgraded() {
 /// On the scheduler, which restarts in a second.
 fn an_upgrade_keeps_our_flags_and_kubeadms_image(lab: &Lab) {
     let (component, set) = (Component::Scheduler, Set::new(lab, "kube-scheduler", 10259));
-    let all_have = |words: &str| {
-        lab.node_names()
-            .iter()
-            .all(|node| lab.read(node, &format!("{MANIFESTS}/kube-scheduler.yaml")).unwrap().contains(words))
-    };
+    let have = |words: &str| manifests(lab, component).iter().filter(|text| text.contains(words)).count();
+    let all = lab.node_names().len();
     set.patch(&json!({"rollout": {"maxUnavailable": 2, "minReadySeconds": 0}, "adoption": "Replace"}));
     lab.kubectl(["apply", "-f", &project("examples/kube-scheduler/config.yaml")]).unwrap();
     lab.run(&format!(
@@ -189,9 +216,9 @@ fn an_upgrade_keeps_our_flags_and_kubeadms_image(lab: &Lab) {
                 .is_some_and(|setback| setback.reason == "Drifted")
         })
     });
-    assert!(all_have(&tag) && !all_have("--config="));
+    assert_eq!([&tag, "--config="].map(have), [all, 0]);
 
     lab.adopt("--merge kube-scheduler");
     set.settled(4);
-    assert!(all_have(&tag) && all_have("--v=1") && all_have("--config=/etc/scheduler/config.yaml"));
+    assert_eq!([&tag, "--v=1", "--config=/etc/scheduler/config.yaml"].map(have), [all; 3]);
 }

@@ -24,14 +24,20 @@ fn a_live_volume_changes_whole_with_no_restart() {
 
     // The certificate is read first, so the key can be newer than it, but never older.
     let directory = format!("{RESOURCES}/live/live/www");
-    let number = |file: &str| lab.read("node-1", &format!("{directory}/{file}")).map(|text| text.chars().last());
-    let compare = || assert!(number("index.html").zip(number("key")).is_none_or(|(cert, key)| cert <= key));
+    // A read misses if it follows a link just as the files behind it are replaced.
+    let number = |file: &str| {
+        let text = lab.find("node-1", &format!("{directory}/{file}"))?;
+        Some(text.split_once('-').unwrap().1.parse::<u8>().unwrap())
+    };
+    let mut pairs = Vec::new();
+    let compare = || pairs.extend(number("index.html").zip(number("key")));
     beside(compare, || {
         for round in 2..=3 {
             put_secret(lab, "live", &json!({"index.html": format!("cert-{round}"), "key": format!("key-{round}")}));
             lab.eventually("the containers to see it", || set.pages() == [0; 3].map(|_| format!("cert-{round}")));
         }
     });
+    assert!(!pairs.is_empty() && pairs.iter().all(|(cert, key)| cert <= key), "{pairs:?}");
     assert!(!lab.ls("node-1", &directory).contains(&"old".to_owned()));
 
     lab.run("-n kube-system delete secret live");
@@ -47,6 +53,7 @@ fn a_live_volume_changes_whole_with_no_restart() {
 
 /// A web server stands in for a KMS plugin, and its Secret for the encryption configuration.
 #[test]
+#[ignore = "long: two rollouts and a purge"]
 fn a_retired_key_can_be_purged_from_every_disk() {
     let Some(lab) = Lab::shared() else { return };
     put_secret(lab, "kms", &json!({"index.html": "ok ${{ node.name }}", "keys": "old-key-material"}));
@@ -60,8 +67,9 @@ fn a_retired_key_can_be_purged_from_every_disk() {
     });
     set.settled(1);
     assert_eq!(set.page("node-2").unwrap(), "ok node-2");
-    let holders =
-        |node: &str| lab.node_shell(node, &format!("grep -rl old-key-material {RESOURCES}/kms | xargs -r stat -c %a"));
+    let holders = |node: &str| {
+        lab.node_shell(node, &format!("cd {RESOURCES}/kms; grep -rl old-key-material . | xargs -r stat -c %a"))
+    };
     assert_eq!(
         (holders("node-1").unwrap(), lab.node_shell("node-1", &format!("stat -c %a {RESOURCES}/kms")).unwrap()),
         ("600\n".into(), "700\n".into())

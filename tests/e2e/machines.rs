@@ -10,6 +10,7 @@ use testbed::{Cluster, Options};
 use crate::lab::{Lab, Set, beside, project};
 
 #[test]
+#[ignore = "long: boots six nodes"]
 fn a_new_template_replaces_every_node_during_a_rollout() {
     let Some(lab) = Lab::boot(Options::nodes(3)) else { return };
     let (cluster, old): (&Cluster, _) = (&lab, lab.node_names());
@@ -25,7 +26,7 @@ fn a_new_template_replaces_every_node_during_a_rollout() {
         |machine: &Value| machine["spec"]["lifecycleHooks"]["preDrain"][0]["name"] == "staticpod.dev/quorum";
     lab.eventually("the hooks", || {
         provider.step(cluster).unwrap();
-        provider.list().unwrap().iter().all(is_hooked)
+        provider.list().unwrap().into_iter().filter(is_hooked).count() == old.len()
     });
     masters["spec"]["state"] = json!("Active");
     lab.apply(&masters.to_string()).unwrap();

@@ -76,6 +76,7 @@ fn etcd(name: &str, port: u16, scheme: &str, flags: &[&str], probe: &Value) -> V
 }
 
 #[test]
+#[ignore = "long: three etcds"]
 fn grpc_and_https_probes_and_the_sidecar_count() {
     let Some(lab) = Lab::shared() else { return };
     lab.load(&Image::etcd().unwrap()).unwrap();

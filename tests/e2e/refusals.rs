@@ -6,6 +6,7 @@ use testbed::{BUSYBOX_IMAGE, Image};
 use crate::lab::{Lab, MANIFESTS, Monitor, Set, says};
 
 #[test]
+#[ignore = "long: seven revisions"]
 fn a_missing_image_or_host_path_costs_nothing() {
     let Some(lab) = Lab::shared() else { return };
     let set = Set::web(lab, "image", 8010, |_| {});
@@ -69,7 +70,7 @@ fn other_peoples_files_are_named_and_left_alone() {
             && says(status, "Degraded", &format!("node-2: {copy} "))
     });
     for (node, path) in [("node-1", &foreign), ("node-2", &foreign), ("node-2", &copy)] {
-        assert_eq!(lab.read(node, path).unwrap(), theirs(BUSYBOX_IMAGE));
+        assert_eq!(lab.read(node, path), theirs(BUSYBOX_IMAGE));
         std::fs::remove_file(lab.node_path(node, path).unwrap()).unwrap();
     }
     set.settled(1);
@@ -85,7 +86,7 @@ fn a_full_disk_is_refused() {
         spec["paths"] = json!({"resourceDir": "/small"});
     });
     set.until("the refusal", |status| says(status, "Degraded", "node-1: /small has 1024 KiB free"));
-    assert_eq!(lab.read("node-1", &format!("{MANIFESTS}/full.yaml")), None);
+    assert_eq!(lab.find("node-1", &format!("{MANIFESTS}/full.yaml")), None);
     lab.node_shell("node-1", "mount -o remount,size=64m /small").unwrap();
     set.settled(1);
     assert!(set.objects("pdb", "").is_empty(), "a lone node has no budget");

@@ -1,12 +1,13 @@
 //! The main path.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
 
 use serde_json::json;
 use static_pod_operator::api::Revision;
 use testbed::Options;
 
-use crate::lab::{Lab, MANIFESTS, Monitor, RESOURCES, Set, condition, project};
+use crate::lab::{Lab, MANIFESTS, Monitor, PATIENCE, RESOURCES, Set, condition, project};
 
 #[test]
 fn the_example_rolls_grows_and_outlives_its_set() {
@@ -68,6 +69,7 @@ fn assert_five_disjoint_owners(set: &Set) {
 }
 
 #[test]
+#[ignore = "long: 24 swaps"]
 fn eight_revisions_leave_five_and_removal_leaves_nothing() {
     let Some(lab) = Lab::shared() else { return };
     let set =
@@ -89,7 +91,7 @@ fn eight_revisions_leave_five_and_removal_leaves_nothing() {
     for node in lab.node_names() {
         let pages = lab.ls(&node, &home).into_iter().filter(|name| name != "state.json");
         let pages: BTreeSet<String> =
-            pages.map(|hash| lab.read(&node, &format!("{home}/{hash}/volumes/www/index.html")).unwrap()).collect();
+            pages.map(|hash| lab.read(&node, &format!("{home}/{hash}/volumes/www/index.html"))).collect();
         assert_eq!(Vec::from_iter(pages), ["4", "5", "6", "7", "8"]);
     }
     lab.eventually("finished pods to go", || {
@@ -99,9 +101,10 @@ fn eight_revisions_leave_five_and_removal_leaves_nothing() {
     set.patch(&json!({"managementState": "Removed", "rollout": {"maxUnavailable": 1}}));
     let status = set.until("the removal", |status| condition(status, "Progressing") == Some(false));
     assert_eq!((condition(&status, "Available"), condition(&status, "Degraded")), (Some(false), Some(false)));
-    assert_eq!(set.pages(), [""; 3]);
     assert!(set.objects("pdb", "").is_empty());
     for node in lab.node_names() {
+        let closed = lab.connect((lab.node_ip(&node).unwrap(), set.port), PATIENCE).unwrap_err();
+        assert_eq!(closed.kind(), ErrorKind::ConnectionRefused);
         let left = [lab.ls(&node, MANIFESTS), lab.ls(&node, RESOURCES)].concat();
         assert!(!left.iter().any(|name| name.contains("history")), "{left:?}");
     }

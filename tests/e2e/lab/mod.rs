@@ -1,10 +1,12 @@
 //! A cluster with the operator installed from `manifests/`.
 
+pub mod desk;
 mod monitor;
 mod reader;
 mod seat;
 mod set;
 
+use std::io::ErrorKind;
 use std::ops::Deref;
 use std::path::Path;
 use std::sync::OnceLock;
@@ -22,6 +24,9 @@ pub const PATIENCE: Duration = Duration::from_mins(10);
 pub const BINARY: &str = env!("CARGO_BIN_EXE_static-pod-operator");
 pub const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub const RESOURCES: &str = "/etc/kubernetes/static-pod-resources";
+/// For [`Lab::images`].
+pub const OPERATORS: &str = "-n static-pod-operator";
+pub const GUARDS: &str = "-n kube-system -l staticpod.dev/role=guard";
 
 pub struct Lab {
     reader: Reader,
@@ -84,6 +89,12 @@ impl Lab {
         self.run("-n static-pod-operator rollout status deployment/static-pod-operator --timeout=5m");
     }
 
+    /// The image of each pod that `kubectl get pods` lists with these words.
+    pub fn images(&self, words: &str) -> Vec<String> {
+        let listed = self.run(&format!("get pods {words} -o jsonpath={{.items[*].spec.containers[0].image}}"));
+        listed.split_whitespace().map(String::from).collect()
+    }
+
     pub fn eventually(&self, what: &str, mut holds: impl FnMut() -> bool) {
         if let Err(error) = wait_for(what, PATIENCE, || Ok(holds().then_some(()))) {
             panic!("{error}\n{}", self.diagnosis());
@@ -92,14 +103,23 @@ impl Lab {
 
     /// The names in a directory of a node.
     pub fn ls(&self, node: &str, directory: &str) -> Vec<String> {
-        let entries = std::fs::read_dir(self.node_path(node, directory).unwrap()).into_iter().flatten();
+        let entries = std::fs::read_dir(self.node_path(node, directory).unwrap())
+            .unwrap_or_else(|error| panic!("cannot list {directory} on {node}: {error}"));
         let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.sort();
         names
     }
 
-    pub fn read(&self, node: &str, path: &str) -> Option<String> {
-        std::fs::read_to_string(self.node_path(node, path).unwrap()).ok()
+    pub fn read(&self, node: &str, path: &str) -> String {
+        self.find(node, path).unwrap_or_else(|| panic!("{node} has no {path}"))
+    }
+
+    /// `None` only if there is no such file.
+    pub fn find(&self, node: &str, path: &str) -> Option<String> {
+        match std::fs::read_to_string(self.node_path(node, path).unwrap()) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            read => Some(read.unwrap_or_else(|error| panic!("cannot read {path} on {node}: {error}"))),
+        }
     }
 
     pub fn write(&self, node: &str, path: &str, content: &str) {

@@ -25,14 +25,17 @@ impl Drop for StopOnDrop<'_> {
     }
 }
 
-/// Calls `round` again and again in the background for as long as `work` runs.
+/// Calls `round` again and again in the background for as long as `work` runs, and at least once.
 pub fn beside(mut round: impl FnMut() + Send, work: impl FnOnce()) {
     let stop = AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
-            while !stop.load(Ordering::Relaxed) {
+            loop {
                 round();
                 thread::sleep(PACE);
+                if stop.load(Ordering::Relaxed) {
+                    break;
+                }
             }
         });
         let _stop = StopOnDrop(&stop);

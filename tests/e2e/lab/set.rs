@@ -86,9 +86,9 @@ impl<'a> Set<'a> {
         let mut last = Value::Null;
         let found = wait_for(what, PATIENCE, || {
             last = self.lab.poll("staticpodsets", self.name)?;
-            let status: StaticPodSetStatus = serde_json::from_value(last["status"].clone()).unwrap_or_default();
-            Ok((status.observation.observed_generation == last["metadata"]["generation"].as_i64() && holds(&status))
-                .then_some(status))
+            let status: Option<StaticPodSetStatus> = serde_json::from_value(last["status"].clone()).unwrap();
+            let generation = last["metadata"]["generation"].as_i64();
+            Ok(status.filter(|status| status.observation.observed_generation == generation && holds(status)))
         });
         found.unwrap_or_else(|error| panic!("{}: {error}\n{:#}\n{}", self.name, last["status"], self.lab.diagnosis()))
     }
