@@ -17,3 +17,4 @@ mod probes;
 mod refusals;
 mod rollout;
 mod tutorial;
+mod upgrade;
