@@ -1,7 +1,7 @@
-# Tests are built like the image, but for the slow last step.
+# The demo and the tests share one quick build. Whatever ships or is measured is built like the image.
 ifeq ($(origin PROFILE),undefined)
 PROFILE = dist
-test: PROFILE = release
+demo test test-full test-build: PROFILE = quick
 endif
 KEEP ?=
 ARGS ?=
@@ -10,7 +10,6 @@ CARGO_TARGET_DIR ?= target
 HOST = $(shell rustc --print host-tuple)
 BIN = $(CARGO_TARGET_DIR)/$(HOST)/$(if $(filter dev test,$(PROFILE)),debug,$(PROFILE))
 TOOLS = $(or $(TESTBED_TOOLS),target/tools)/bin
-WHY_ROOT = to make the namespaces of the test cluster
 SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find testbed -name '*.sh')
 
 # Any profile's build can end a cluster, so none is made for the purpose.
@@ -20,14 +19,11 @@ ANY_TESTBED = $(firstword $(wildcard $(BIN)/testbed $(CARGO_TARGET_DIR)/$(HOST)/
 # every target share one build of the dependencies.
 CARGO_FLAGS = --workspace --profile $(PROFILE)
 
-# Cargo builds as the user, and starts each test binary through this.
-RUNNER = target."cfg(unix)".runner = ["$(CURDIR)/scripts/as-root", "--if-possible", "$(WHY_ROOT)"]
-
-.PHONY: help build image demo bench down test lint crds alerts
+.PHONY: help build image demo bench down test test-full test-build lint crds alerts
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-6s %s\n", $$1, $$2 }' Makefile
-	@echo '  PROFILE=dev builds faster than the defaults: release for tests, and dist for the rest.'
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+	@echo '  PROFILE=dev builds faster than the defaults: quick for the demo and the tests, and dist for the rest.'
 
 build: ## Build the operator and the test cluster's command
 	@scripts/setup build
@@ -37,19 +33,32 @@ image: build ## Write the operator's image to target/image.tar, without Docker
 	@mkdir -p target
 	$(BIN)/testbed image $(BIN)/static-pod-operator
 
-demo: image ## Roll a static pod across three nodes, real if possible; KEEP=1 leaves them running
+# It builds for itself: in `make demo image`, one shared prerequisite would be built under one profile only.
+demo: ## Roll a static pod across three nodes, real if possible; KEEP=1 leaves them running
+	@scripts/setup build
+	cargo build $(CARGO_FLAGS)
 	@scripts/demo $(BIN)/testbed $(if $(filter-out 0,$(KEEP)),--keep)
 
 bench: image ## Measure speed and scale; ARGS names scenarios, or --help
 	@scripts/setup cluster
-	@scripts/as-root '$(WHY_ROOT)' $(BIN)/testbed bench $(ARGS)
+	@scripts/as-root 'to make the namespaces of the test cluster' $(BIN)/testbed bench $(ARGS)
 
 down: ## Remove the cluster that `make demo KEEP=1` left running
 	@$(or $(ANY_TESTBED),cargo run --package testbed --) down
 
-test: ## Run every test; ARGS goes to cargo test
+test: ## Run every test but the long ones; ARGS goes to cargo test
 	@scripts/setup build cluster test
-	cargo test $(CARGO_FLAGS) --config '$(RUNNER)' $(ARGS)
+	scripts/test $(PROFILE) $(ARGS)
+
+test-full: export SIMULATOR_SEEDS ?= 2000
+test-full: ## Run the long tests too, and more seeds; ARGS='-- --ignored' runs only the long tests
+	@scripts/setup build cluster test
+	@scripts/build-released
+	LONG_TESTS=1 scripts/test $(PROFILE) $(ARGS)
+
+test-build: ## Build the tests without running them
+	@scripts/setup build
+	cargo test $(CARGO_FLAGS) --no-run
 
 lint: ## Check formatting, Clippy, scripts, the workflow, licences, packaging and alerts
 	@scripts/setup build lint

@@ -24,12 +24,13 @@ jobs:
         include:
         - {name: lint, command: make lint && target/tools/bin/cargo-deny check advisories}
         - {name: test, command: make test}
+        - {name: long, command: "make test-full ARGS='-- --ignored'"}
         - {name: install, command: scripts/check-package --install}
     steps:
     - uses: actions/checkout@v5
       with:
         persist-credentials: false
-        # Cargo cannot install from a shallow clone.
+        # Cargo cannot install from a shallow clone, and the upgrade test builds an earlier commit.
         fetch-depth: 0
     - name: Install the oldest Rust that is supported
       run: rustup default "$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)"

@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::json;
-use testbed::{Cluster, During, OperatorProcess, Options, kubelets::Kubelets};
+use testbed::{Cluster, During, Image, OperatorProcess, Options, kubelets::Kubelets};
 
 use crate::{
     error::{Error, Result},
@@ -51,11 +51,10 @@ pub fn operator_binary() -> Result<PathBuf> {
 }
 
 fn boot() -> Result<Demo> {
-    require(&[IMAGE])?;
     heading("Boot a control plane and three nodes");
     let started = Instant::now();
     let cluster = Cluster::boot(Options::nodes(NODES))?;
-    cluster.load_image(IMAGE)?;
+    cluster.load(&Image::operator(&operator_binary()?)?)?;
     println!("Up in {:.0?}.", started.elapsed());
     show(&cluster, &["get", "nodes"])?;
 
