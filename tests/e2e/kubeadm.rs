@@ -213,7 +213,7 @@ fn an_upgrade_keeps_our_flags_and_kubeadms_image(lab: &Lab) {
                 .attempt
                 .as_ref()
                 .and_then(|attempt| attempt.setback.as_ref())
-                .is_some_and(|setback| setback.reason == "Drifted")
+                .is_some_and(|setback| json!(setback.reason) == "Drifted")
         })
     });
     assert_eq!([&tag, "--config="].map(have), [all, 0]);
