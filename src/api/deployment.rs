@@ -92,7 +92,7 @@ pub struct RevisionedDeploymentStatus {
     #[serde(flatten)]
     pub publication: Publication,
     #[serde(flatten)]
-    pub workload: Workload,
+    pub pods: Replicas,
     /// Available, Progressing, Degraded and Upgradeable, and the finer conditions that they sum up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -101,7 +101,7 @@ pub struct RevisionedDeploymentStatus {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Workload {
+pub struct Replicas {
     /// The newest revision that every pod ran, ready.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stable_revision: Option<Revision>,

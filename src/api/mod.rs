@@ -23,7 +23,7 @@ pub use control_plane::{
     ControlPlaneSet, ControlPlaneSetSpec, ControlPlaneSetStatus, ControlPlaneState, FailureDomain, MachineStatus,
     MachineTemplate, Replacement, Roster, Strategy,
 };
-pub use deployment::{RevisionedDeployment, RevisionedDeploymentSpec, RevisionedDeploymentStatus, Workload};
+pub use deployment::{Replicas, RevisionedDeployment, RevisionedDeploymentSpec, RevisionedDeploymentStatus};
 pub use history::{RolloutOutcome, RolloutRecord};
 pub use inputs::{CopySource, InputKind, InputSpec, InputState, InputStatus, ObjectRef};
 pub use names::{ContentHash, NodeName, Revision, Token, Uid, digest};

@@ -20,7 +20,7 @@ const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
-pub(super) struct Target {
+pub(super) struct Connection {
     /// The kubeconfig file; by default $KUBECONFIG, or ~/.kube/config
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
@@ -29,7 +29,7 @@ pub(super) struct Target {
     context: Option<String>,
 }
 
-impl Target {
+impl Connection {
     pub async fn connect(&self) -> Outcome<Client> {
         let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {

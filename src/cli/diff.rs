@@ -7,9 +7,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::bundle::Bundle;
-use super::cluster::{Target, ask, nodes};
+use super::cluster::{Connection, ask, nodes};
 use super::output::{self, Output};
-use super::view::changes::{self, Change};
+use super::view::changes::{self, ChangedPart};
 use super::view::history::Kept;
 use super::wanted::{self, read_input};
 use super::workload::{self, Workload};
@@ -35,7 +35,7 @@ pub(super) struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: Connection,
 }
 
 /// What would happen on one node.
@@ -46,7 +46,7 @@ struct Forecast {
     #[serde(skip_serializing_if = "Option::is_none")]
     node: Option<NodeName>,
     action: Action,
-    changes: Vec<Change>,
+    changes: Vec<ChangedPart>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -154,7 +154,7 @@ async fn live_changes(
     recipe: Recipe<'_>,
     stored: Option<&StaticPodSet>,
     inputs: &wanted::Inputs,
-) -> Outcome<Vec<Change>> {
+) -> Outcome<Vec<ChangedPart>> {
     let is_synced = recipe.management_state == ManagementState::Managed && !recipe.live_volumes.is_empty();
     let published = stored.filter(|_| is_synced).and_then(|stored| stored.status().publication.live.as_ref());
     let Some(published) = published else { return Ok(Vec::new()) };
@@ -166,7 +166,7 @@ async fn live_changes(
     let old = ask(&format!("read {secret}"), read_input(client.clone(), recipe.namespace(), &secret)).await?;
     Ok(match old.and_then(|old| Content::decode(|key| old.data.get(key).cloned()).ok()) {
         Some(old) => changes::between(&old, &new),
-        None => vec![Change { what: "the live volumes".into(), how: "changed".into(), lines: Vec::new() }],
+        None => vec![ChangedPart { what: "the live volumes".into(), how: "changed".into(), lines: Vec::new() }],
     })
 }
 
@@ -208,7 +208,7 @@ fn forecast(
 }
 
 impl Forecast {
-    fn with_live(mut self, live: &[Change]) -> Self {
+    fn with_live(mut self, live: &[ChangedPart]) -> Self {
         if self.action == Action::None && !live.is_empty() {
             self.action = Action::Sync;
         }

@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Outcome;
-use super::cluster::{OPERATOR, Target, ask};
+use super::cluster::{Connection, OPERATOR, ask};
 use super::output::{self, Format};
 use super::view::history;
 use super::workload::{self, Workload};
@@ -40,7 +40,7 @@ pub(super) struct Options {
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    target: Target,
+    target: Connection,
 }
 
 /// A part that cannot be read is noted, and the rest is gathered: a broken cluster is the usual case.

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::cluster::Target;
+use super::cluster::Connection;
 use super::output::Output;
 use super::view::history::{self, Kept};
 use super::{Outcome, workload};
@@ -17,7 +17,7 @@ pub(super) struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: Connection,
 }
 
 pub(super) async fn run(options: Options) -> Outcome {

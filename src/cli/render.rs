@@ -8,7 +8,7 @@ use kube::{Api, Client};
 use serde_json::json;
 
 use super::bundle::{Bundle, parse};
-use super::cluster::{Target, ask};
+use super::cluster::{Connection, ask};
 use super::lint::{Level, lint};
 use super::output::{self, Output};
 use super::view::rendering::Rendering;
@@ -48,7 +48,7 @@ pub(super) struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: Connection,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {

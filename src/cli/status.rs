@@ -6,9 +6,9 @@ use k8s_openapi::jiff::SignedDuration;
 use kube::Client;
 use serde_json::json;
 
-use super::cluster::Target;
+use super::cluster::Connection;
 use super::output::{self, Output};
-use super::view::status::Report;
+use super::view::status::Overview;
 use super::{Outcome, watch, workload};
 
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ pub(super) struct Options {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    target: Target,
+    target: Connection,
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
@@ -50,7 +50,7 @@ impl Options {
         self.output.format
     }
 
-    pub fn print(&self, reports: &[Report]) -> Outcome {
+    pub fn print(&self, reports: &[Overview]) -> Outcome {
         let text = || reports.iter().map(|report| report.text(output::is_styled())).collect::<Vec<_>>().join("\n");
         match (reports, &self.set) {
             ([report], Some(_)) => self.output.print(report, text),
@@ -59,6 +59,6 @@ impl Options {
     }
 }
 
-pub(super) async fn reports(client: &Client, workloads: &[workload::Workload]) -> Outcome<Vec<Report>> {
+pub(super) async fn reports(client: &Client, workloads: &[workload::Workload]) -> Outcome<Vec<Overview>> {
     futures::future::try_join_all(workloads.iter().map(|workload| workload.report(client))).await
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::cluster::Target;
+use super::cluster::Connection;
 use super::view::history::Fate;
-use super::view::status::State;
+use super::view::status::RolloutState;
 use super::{Outcome, history, output, program, workload};
 use crate::api::{ManagementState, Moment, Revision};
 
@@ -13,7 +13,7 @@ pub(super) struct Named {
     /// NAME or KIND/NAME
     set: String,
     #[command(flatten)]
-    target: Target,
+    target: Connection,
 }
 
 #[derive(clap::Args)]
@@ -52,7 +52,7 @@ pub(super) async fn rollback(options: Rollback) -> Outcome {
     // and then the latest revision is the good one.
     if let (None, Some(latest)) = (options.to, ledger.latest)
         && ledger.outcome(latest) == Fate::Completed
-        && let state @ (State::Pending | State::Blocked) = workload.report(&client).await?.state
+        && let state @ (RolloutState::Pending | RolloutState::Blocked) = workload.report(&client).await?.state
     {
         return Err(format!(
             "{name} is {state:?}, and its nodes still run revision {latest}, which completed; \

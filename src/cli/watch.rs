@@ -9,7 +9,7 @@ use kube::runtime::{WatchStreamExt, watcher};
 use super::Outcome;
 use super::output::{self, Format};
 use super::status::{Options, reports};
-use super::view::status::{Report, State};
+use super::view::status::{Overview, RolloutState};
 use super::workload::{self, WorkloadKind};
 
 /// Inputs and mirror pods are not watched, so they are read this often when the set is quiet.
@@ -21,19 +21,19 @@ const SECOND_THOUGHTS: Duration = Duration::from_secs(5);
 /// With the headline, header and footers, a frame fits the smallest usual terminal.
 const MOST_ROWS: usize = 16;
 
-pub(super) async fn follow(client: &Client, options: &Options, first: Vec<Report>) -> Outcome {
+pub(super) async fn follow(client: &Client, options: &Options, first: Vec<Overview>) -> Outcome {
     let mut screen = Screen { options, started: Instant::now(), shown: Vec::new(), drawn: 0 };
     let limit = options.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
     let ending = tokio::time::timeout(limit, until_ended(client, &mut screen, first)).await;
     screen.finish()?;
     ending.unwrap_or_else(|_| {
-        let unfinished = screen.shown.iter().filter(|report| report.state != State::Complete);
+        let unfinished = screen.shown.iter().filter(|report| report.state != RolloutState::Complete);
         let names = crate::text::list(unfinished.map(|report| &report.name), ", ", 5);
         Err(format!("timed out after {limit:?} waiting for {names}").into())
     })
 }
 
-async fn until_ended(client: &Client, screen: &mut Screen<'_>, first: Vec<Report>) -> Outcome {
+async fn until_ended(client: &Client, screen: &mut Screen<'_>, first: Vec<Overview>) -> Outcome {
     let options = screen.options;
     let mut config = watcher::Config::default();
     if let ([report], Some(_)) = (&first[..], &options.set) {
@@ -45,13 +45,13 @@ async fn until_ended(client: &Client, screen: &mut Screen<'_>, first: Vec<Report
     let (mut blocked_since, mut last_error) = (None, None);
     screen.show(first)?;
     loop {
-        let failed = |state: State| screen.shown.iter().find(|report| report.state == state);
-        blocked_since = failed(State::Blocked).map(|_| blocked_since.unwrap_or_else(Instant::now));
+        let failed = |state: RolloutState| screen.shown.iter().find(|report| report.state == state);
+        blocked_since = failed(RolloutState::Blocked).map(|_| blocked_since.unwrap_or_else(Instant::now));
         let is_final = blocked_since.is_some_and(|since| since.elapsed() >= SECOND_THOUGHTS) && last_error.is_none();
-        if let Some(report) = failed(State::Halted).or(failed(State::Blocked).filter(|_| is_final)) {
+        if let Some(report) = failed(RolloutState::Halted).or(failed(RolloutState::Blocked).filter(|_| is_final)) {
             return Err(report.headline(false).into());
         }
-        if screen.shown.iter().all(|report| report.state == State::Complete) {
+        if screen.shown.iter().all(|report| report.state == RolloutState::Complete) {
             return Ok(());
         }
         let _ = tokio::join!(tokio::time::sleep(FASTEST), tokio::time::timeout(SLOWEST, wakes.next()));
@@ -81,13 +81,13 @@ async fn until_ended(client: &Client, screen: &mut Screen<'_>, first: Vec<Report
 struct Screen<'a> {
     options: &'a Options,
     started: Instant,
-    shown: Vec<Report>,
+    shown: Vec<Overview>,
     /// How many lines of the terminal the last frame took.
     drawn: usize,
 }
 
 impl Screen<'_> {
-    fn show(&mut self, reports: Vec<Report>) -> Outcome {
+    fn show(&mut self, reports: Vec<Overview>) -> Outcome {
         let before = std::mem::replace(&mut self.shown, reports);
         match (self.options.format(), &self.shown[..]) {
             _ if before == self.shown => Ok(()),
@@ -106,7 +106,7 @@ impl Screen<'_> {
                 self.drawn = 0;
                 let seconds = self.started.elapsed().as_secs_f32();
                 let old =
-                    |report: &Report| before.iter().find(|old| (old.kind, &old.name) == (report.kind, &report.name));
+                    |report: &Overview| before.iter().find(|old| (old.kind, &old.name) == (report.kind, &report.name));
                 for report in reports {
                     // Among several sets, a node's line must say whose it is.
                     let mut news = report.news(old(report));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::cluster::{ask, is_forbidden};
 use super::view::history::{Kept, Ledger};
 use super::view::set::Surroundings;
-use super::view::status::Report;
+use super::view::status::Overview;
 use super::{Outcome, view, wanted};
 use crate::api::labels::{self, Role};
 use crate::api::{NodeName, Revision, RevisionedDeployment, StaticPodSet, crd};
@@ -163,7 +163,7 @@ impl Workload {
     pub fn ledger(&self) -> Ledger {
         let (stable, records) = match self {
             Self::Set(set) => (set.status().progress.stable_revision, &set.status().progress.history),
-            Self::Deployment(object) => (object.status().workload.stable_revision, &object.status().workload.history),
+            Self::Deployment(object) => (object.status().pods.stable_revision, &object.status().pods.history),
         };
         let recipe = self.recipe();
         Ledger {
@@ -191,7 +191,7 @@ impl Workload {
         }
     }
 
-    pub async fn report(&self, client: &Client) -> Outcome<Report> {
+    pub async fn report(&self, client: &Client) -> Outcome<Overview> {
         match self {
             Self::Set(set) => {
                 let (has_new_inputs, mirrors) =

@@ -28,7 +28,7 @@ pub enum Effect {
         queries: Vec<Query>,
         note: Note<(Found, Moment)>,
     },
-    Event(Event, Request),
+    Event(Announcement, Request),
 }
 
 impl Effect {
@@ -171,7 +171,7 @@ impl Answers {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Event {
+pub struct Announcement {
     pub warning: bool,
     pub reason: &'static str,
     pub message: String,

@@ -7,14 +7,14 @@ use super::{AnyView, Collection, Effect, Fetch, Planner, Query, View, World};
 use crate::api::{Moment, Subject};
 
 /// A snapshot: everything that a plan may know about one subject.
-pub trait Seen: Any + Send + Sync {
+pub trait Snapshot: Any + Send + Sync {
     /// The only clock that a plan has.
     fn now(&self) -> Moment;
     fn subject(&self) -> &dyn Subject;
 }
 
 /// Implemented by the kind's snapshot.
-pub trait Kind: Seen + Sized {
+pub trait Kind: Snapshot + Sized {
     type Subject: Subject + View;
     type Status;
     const SUBJECTS: Collection<Self::Subject>;
@@ -57,7 +57,7 @@ pub struct AnyKind {
     pub name: &'static str,
     pub reconcilers: &'static [Planner],
     /// `None` if the subject of that name is gone, or as for [`Kind::take`].
-    pub take: fn(&World, &str, Moment) -> Option<Box<dyn Seen>>,
+    pub take: fn(&World, &str, Moment) -> Option<Box<dyn Snapshot>>,
     pub(super) query: fn() -> Query,
     pub(super) as_subject: fn(&dyn AnyView) -> Option<&dyn Subject>,
     pub(super) watches: fn(&World) -> Vec<Query>,

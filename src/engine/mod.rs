@@ -22,9 +22,9 @@ mod world;
 
 pub use cache::Cache;
 pub use driver::{Driver, Milestone, Reply, RequestError};
-pub use effect::{Answer, Answers, Check, Effect, Event, Found, Request, Verb};
+pub use effect::{Announcement, Answer, Answers, Check, Effect, Found, Request, Verb};
 pub use executor::{Executed, Executor};
-pub use kind::{AnyKind, Change, Kind, Seen};
+pub use kind::{AnyKind, Change, Kind, Snapshot};
 pub use plan::{Plan, Steps};
 pub use query::{AnyView, Collection, Filter, Form, Query, Undeleted, Unwatched, View, parse};
 pub use reconciler::{Fields, Memory, Obstacle, Part, Planner, Reconciler, parts};

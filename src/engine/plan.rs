@@ -8,8 +8,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::effect::Note;
-use super::{Answer, Check, Collection, Effect, Event, Fields, Found, Kind, Obstacle, Query, Reconciler, Request};
-use super::{Seen, Unwatched, Verb, View};
+use super::{
+    Announcement, Answer, Check, Collection, Effect, Fields, Found, Kind, Obstacle, Query, Reconciler, Request,
+};
+use super::{Snapshot, Unwatched, Verb, View};
 use crate::api::conditions::AS_EXPECTED;
 use crate::api::{Condition, ConditionStatus, Moment, OPERATOR, Uid};
 use crate::text;
@@ -44,13 +46,13 @@ impl Steps {
 
 /// Starts as what the reconciler has in status now, and dereferences to its [`Reconciler::Fields`].
 pub struct Plan<'a, R: Reconciler> {
-    seen: &'a R::Seen,
+    seen: &'a R::Snapshot,
     pub obstacle: Option<&'a Obstacle>,
     fields: R::Fields,
     conditions: Vec<Condition>,
     checks: Vec<Check>,
     effects: Vec<Effect>,
-    events: Vec<Event>,
+    events: Vec<Announcement>,
     wake_at: Option<Moment>,
 }
 
@@ -81,7 +83,7 @@ fn erase<R: Reconciler, T>(note: impl Fn(&mut R::Memory, T) + Send + Sync + 'sta
 }
 
 impl<'a, R: Reconciler> Plan<'a, R> {
-    pub(super) fn new(seen: &'a R::Seen, obstacle: Option<&'a Obstacle>) -> Self {
+    pub(super) fn new(seen: &'a R::Snapshot, obstacle: Option<&'a Obstacle>) -> Self {
         Self {
             seen,
             obstacle,
@@ -131,6 +133,11 @@ impl<'a, R: Reconciler> Plan<'a, R> {
         if let Some(now) = now.filter(|now| before.is_none_or(|before| before.message != now.message)) {
             self.warning(reason, &now.message.clone());
         }
+    }
+
+    /// Whether the status has this condition of its own.
+    pub fn reports(&self, kind: &str) -> bool {
+        self.conditions.iter().any(|own| own.kind == kind)
     }
 
     /// Its own conditions, as this plan leaves them.
@@ -190,7 +197,11 @@ impl<'a, R: Reconciler> Plan<'a, R> {
     }
 
     fn announce(&mut self, warning: bool, reason: &'static str, message: &str) {
-        self.events.push(Event { warning, reason, message: text::clip(&text::printable(message), LONGEST_EVENT) });
+        self.events.push(Announcement {
+            warning,
+            reason,
+            message: text::clip(&text::printable(message), LONGEST_EVENT),
+        });
     }
 
     /// Whether `time` has come. If not, the plan is run again when it does.
@@ -228,17 +239,17 @@ impl<'a, R: Reconciler> Plan<'a, R> {
     }
 
     fn apply(&self) -> Request {
-        let (subject, query) = (self.seen.subject(), R::Seen::SUBJECTS.all());
+        let (subject, query) = (self.seen.subject(), R::Snapshot::SUBJECTS.all());
         let version = subject.metadata().resource_version.as_deref().unwrap_or_default();
         let metadata = json!({"name": subject.name(), "resourceVersion": version});
         let mut object = json!({"apiVersion": query.api_version, "kind": query.kind, "metadata": metadata});
         object["status"] = json!(self.fields);
         object["status"]["conditions"] = json!(self.conditions);
-        self.request(&R::Seen::SUBJECTS, subject.name(), Verb::ApplyStatus { manager: R::MANAGER, object })
+        self.request(&R::Snapshot::SUBJECTS, subject.name(), Verb::ApplyStatus { manager: R::MANAGER, object })
     }
 }
 
-fn record<K: Kind>(seen: &K, event: Event) -> Effect {
+fn record<K: Kind>(seen: &K, event: Announcement) -> Effect {
     let (subject, query, now) = (seen.subject(), K::SUBJECTS.all(), seen.now().whole_seconds());
     let object = json!({
         "apiVersion": "v1",
@@ -262,14 +273,14 @@ fn record<K: Kind>(seen: &K, event: Event) -> Effect {
     Effect::Event(event, Request::new(&EVENTS, "default", "", Verb::Create(object)))
 }
 
-fn bundle(events: Vec<Event>) -> Vec<Event> {
+fn bundle(events: Vec<Announcement>) -> Vec<Announcement> {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     for event in &events {
         *counts.entry(event.reason).or_default() += 1;
     }
-    let mut bundles: Vec<Event> = Vec::new();
+    let mut bundles: Vec<Announcement> = Vec::new();
     for event in events {
-        let has_room = |bundle: &&mut Event| {
+        let has_room = |bundle: &&mut Announcement| {
             counts[event.reason] > MOST_SINGLE_EVENTS && bundle.message.len() + event.message.len() + 2 <= LONGEST_EVENT
         };
         match bundles.iter_mut().rfind(|bundle| bundle.reason == event.reason).filter(has_room) {

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use serde::Serialize;
 
-use super::{Kind, Plan, Seen, Steps};
+use super::{Kind, Plan, Snapshot, Steps};
 
 pub trait Reconciler: Sized + 'static {
     /// Its field manager.
@@ -14,13 +14,13 @@ pub trait Reconciler: Sized + 'static {
     const OTHER_CONDITIONS: &'static [&'static str] = &[];
     /// Whether it waits for [`Kind::fetches`]. The others learn of new content by a wake.
     const FETCHES: bool = false;
-    type Seen: Kind;
+    type Snapshot: Kind;
     /// The only status that its plan can hold.
-    type Fields: Fields<<Self::Seen as Kind>::Status>;
+    type Fields: Fields<<Self::Snapshot as Kind>::Status>;
     /// Answers that no watch can give. Losing them is safe: a plan that lacks one asks again.
     type Memory: Default + Send + Sync;
 
-    fn plan(seen: &Self::Seen, memory: &Self::Memory, plan: &mut Plan<Self>);
+    fn plan(seen: &Self::Snapshot, memory: &Self::Memory, plan: &mut Plan<Self>);
 }
 
 /// What one reconciler owns in a status `S`. It is serialized as that reconciler's whole apply.
@@ -86,13 +86,13 @@ pub struct Planner {
     pub manager: &'static str,
     pub(super) fetches: bool,
     /// Plans nothing for another kind's snapshot, or with another reconciler's memory.
-    pub plan: fn(&dyn Seen, &Memory) -> Steps,
+    pub plan: fn(&dyn Snapshot, &Memory) -> Steps,
     pub blank_memory: fn() -> Memory,
 }
 
 impl Planner {
     pub const fn of<R: Reconciler>() -> Self {
-        let plan = |seen: &dyn Seen, memory: &Memory| {
+        let plan = |seen: &dyn Snapshot, memory: &Memory| {
             let (Some(seen), Some(notes)) = ((seen as &dyn Any).downcast_ref(), memory.notes.downcast_ref()) else {
                 return Steps::default();
             };

@@ -9,7 +9,7 @@ use super::driver::at_most;
 use super::executor::{Round, Trace, shown};
 use super::turn::{LONGEST_TURN, Queue, Turn};
 use super::{AnyKind, Assignment, Cache, Driver, Effect, Executor, Fetch, Filter, Memory, Milestone, Obstacle};
-use super::{Planner, Queues, Seen, Steps};
+use super::{Planner, Queues, Snapshot, Steps};
 use crate::api::Moment;
 use crate::api::conditions::{REQUEST_FAILED, UNCONFIRMED};
 
@@ -131,7 +131,7 @@ impl<'a, D: Driver> Runner<'a, D> {
         Ok(())
     }
 
-    fn plan(&self) -> Option<(Box<dyn Seen>, Steps)> {
+    fn plan(&self) -> Option<(Box<dyn Snapshot>, Steps)> {
         let seen = (self.kind.take)(&self.cache.world(), &self.name, self.driver.now())?;
         let steps = (self.planner.plan)(&*seen, &self.memory);
         self.driver.observe(Milestone::Planned { subject: seen.subject(), effects: steps.effects.len() });
@@ -139,7 +139,7 @@ impl<'a, D: Driver> Runner<'a, D> {
     }
 
     /// Keeps the turn until the cache shows the status write, so that the next writer plans on top of it.
-    async fn execute(&mut self, seen: &dyn Seen, effects: &[Effect], turn: Option<Turn>) -> Round {
+    async fn execute(&mut self, seen: &dyn Snapshot, effects: &[Effect], turn: Option<Turn>) -> Round {
         let (driver, cache, (written, write)) = (self.driver, self.cache, oneshot::channel::<Vec<Trace>>());
         let hold = async {
             if let Some(_turn) = turn {

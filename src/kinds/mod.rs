@@ -7,7 +7,7 @@ pub mod static_pod_set;
 use crate::engine::AnyKind;
 
 pub static KINDS: [AnyKind; 3] = [
-    AnyKind::of::<static_pod_set::Snapshot>(),
+    AnyKind::of::<static_pod_set::SetSnapshot>(),
     AnyKind::of::<deployment::DeploymentSnapshot>(),
     AnyKind::of::<control_plane::ControlPlaneSnapshot>(),
 ];

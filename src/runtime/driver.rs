@@ -18,11 +18,11 @@ pub(super) struct KubeDriver {
     client: Client,
     cache: Arc<Cache>,
     /// `None` for the sweep.
-    task: Option<Task>,
+    task: Option<Reconciling>,
 }
 
 /// What logs and metrics say of a reconciler's task.
-struct Task {
+struct Reconciling {
     kind: &'static str,
     name: String,
     manager: &'static str,
@@ -36,7 +36,7 @@ impl KubeDriver {
     }
 
     pub fn reconciling(self, kind: &'static str, name: String, manager: &'static str) -> Self {
-        let task = Task { kind, name, manager, meter: Meter::new(manager), began: Mutex::new(Instant::now()) };
+        let task = Reconciling { kind, name, manager, meter: Meter::new(manager), began: Mutex::new(Instant::now()) };
         Self { task: Some(task), ..self }
     }
 }
@@ -80,7 +80,7 @@ impl Driver for KubeDriver {
     }
 }
 
-impl Task {
+impl Reconciling {
     fn observe(&self, milestone: Milestone) {
         let (kind, set, reconciler) = (self.kind, self.name.as_str(), self.manager);
         let began = || self.began.lock().unwrap_or_else(PoisonError::into_inner);

@@ -98,7 +98,7 @@ fn a_rollout_outlasts_429_500_and_504_on_every_kind_of_request() {
 }
 
 #[test]
-fn a_live_read_that_keeps_failing_shows_in_a_condition() {
+fn a_direct_read_that_keeps_failing_shows_in_a_condition() {
     let Some(lab) = Lab::with_nodes(&["node-1"]) else { return };
     let operator = lab.operator();
     let set = lab.web();
@@ -108,4 +108,23 @@ fn a_live_read_that_keeps_failing_shows_in_a_condition() {
     assert!(said.contains("cannot list the selected Nodes") && set.now().entry("node-2").is_none(), "{said}");
     operator.proxy.remove(refusal);
     assert!(!set.settle(1).is("NodeControllerDegraded"));
+}
+
+#[test]
+fn a_plan_that_keeps_being_dropped_shows_in_a_condition() {
+    let Some(lab) = Lab::with_nodes(&["node-1"]) else { return };
+    let operator = lab.operator();
+    let set = lab.web();
+    // The cache keeps a Node that is deleted before the direct read can confirm it.
+    let hold = operator.proxy.add(Rule::new(Fault::Hold).resource("nodes").path("labelSelector"));
+    lab.kubelets.add("node-2");
+    operator.wait_fired(hold, 1);
+    let freeze = operator.proxy.add(Rule::new(Fault::Freeze).resource("nodes"));
+    lab.kubelets.remove("node-2");
+    operator.proxy.remove(hold);
+
+    let said = set.until_says("NodeControllerDegraded", "Unconfirmed");
+    assert!(said.contains("the Nodes to add match spec.nodeSelector") && set.now().entry("node-2").is_none(), "{said}");
+    operator.proxy.remove(freeze);
+    eventually("the condition to clear", || !set.now().is("NodeControllerDegraded"));
 }

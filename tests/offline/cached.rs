@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use static_pod_operator::api::Moment;
-use static_pod_operator::engine::{Planner, Query, Seen, Steps, Store, View, World};
+use static_pod_operator::engine::{Planner, Query, Snapshot, Steps, Store, View, World};
 use static_pod_operator::kinds::KINDS;
 
 pub struct Cached(pub World);
@@ -26,17 +26,17 @@ impl Cached {
     }
 }
 
-pub fn snapshot(world: &World, kind: &str, name: &str, now: Moment) -> Box<dyn Seen> {
+pub fn snapshot(world: &World, kind: &str, name: &str, now: Moment) -> Box<dyn Snapshot> {
     (KINDS.iter().find(|known| known.name == kind).unwrap().take)(world, name, now).unwrap()
 }
 
-pub fn planner(seen: &dyn Seen, reconciler: &str) -> &'static Planner {
+pub fn planner(seen: &dyn Snapshot, reconciler: &str) -> &'static Planner {
     let kind = KINDS.iter().find(|kind| kind.name == seen.subject().subject_kind().as_str()).unwrap();
     kind.reconcilers.iter().find(|planner| planner.manager == format!("staticpod-{reconciler}")).unwrap()
 }
 
 /// What a reconciler that remembers nothing would do.
-pub fn plan(seen: &dyn Seen, reconciler: &str) -> Steps {
+pub fn plan(seen: &dyn Snapshot, reconciler: &str) -> Steps {
     let planner = planner(seen, reconciler);
     (planner.plan)(seen, &(planner.blank_memory)())
 }

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod adopt;
+mod architecture;
 mod cached;
 mod commands;
 mod examples;

@@ -8,7 +8,7 @@ use static_pod_operator::common::disruption::{BUDGETS, BudgetView};
 use static_pod_operator::common::revisions::StoredRevision;
 use static_pod_operator::common::{NODES, NodeView, Owner, RevisionMark, SETS, Visibility};
 use static_pod_operator::engine::{Effect, Kind, Request, Verb};
-use static_pod_operator::kinds::static_pod_set::{PODS, PodView, Snapshot};
+use static_pod_operator::kinds::static_pod_set::{PODS, PodView, SetSnapshot};
 
 use crate::cached::{self, Cached};
 use crate::{content, node, set, template};
@@ -103,7 +103,7 @@ impl Scene {
         self.group.push(other.set);
     }
 
-    fn snapshot(&self) -> Snapshot {
+    fn snapshot(&self) -> SetSnapshot {
         let mut pods = self.pods.clone();
         let labels = json!({"staticpod.dev/set": "web", "staticpod.dev/role": "guard"});
         for (number, ready) in (1..).zip(self.ready.clone()).filter(|_| self.is_guarded) {
@@ -124,7 +124,7 @@ impl Scene {
                 "web-guard".into()
             })
             .synced();
-        let mut seen = Snapshot::take(&world, web, NOW).unwrap();
+        let mut seen = SetSnapshot::take(&world, web, NOW).unwrap();
         seen.group = self.group.iter().map(|set| serde_json::from_value(set.clone()).unwrap()).collect();
         if !self.is_visible {
             seen.visibility = Visibility::Forbidden { account: "a:b".into() };

@@ -5,7 +5,7 @@ use static_pod_operator::api::{Moment, Revision, StaticPodSet};
 use static_pod_operator::cli::view::changes::between;
 use static_pod_operator::cli::view::history::{Kept, Ledger, entries};
 use static_pod_operator::cli::view::set::{Surroundings, report};
-use static_pod_operator::cli::view::status::{Report, State};
+use static_pod_operator::cli::view::status::{Overview, RolloutState};
 use static_pod_operator::revision::Content;
 
 use crate::{content, set, template};
@@ -15,7 +15,7 @@ fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
 }
 
 /// Two nodes, settled at revision 2, and then changed at these JSON pointers.
-fn seen(edits: &[(&str, Value)], has_new_inputs: bool) -> Report {
+fn seen(edits: &[(&str, Value)], has_new_inputs: bool) -> Overview {
     let entry = |name: &str| {
         json!({
             "nodeName": name, "nodeUID": name, "nodeReady": true, "guard": {"name": name, "ready": true}, "activity": null,
@@ -51,25 +51,25 @@ fn a_status_ends_a_watch_only_when_it_is_about_the_last_edit() {
     let degraded = |reason| ("/status/conditions/3", condition("RevisionControllerDegraded", "True", reason, ""));
     let resting = |reason: &str| ("/status/conditions/0/reason", json!(reason));
     for (edits, has_new_inputs, expected) in [
-        (vec![], false, State::Complete),
-        (vec![], true, State::Pending),
-        (vec![("/status", Value::Null)], false, State::Pending),
-        (vec![("/metadata/generation", json!(2))], false, State::Pending),
-        (vec![("/status/latestAvailableRevision", json!(3))], false, State::Pending),
-        (vec![("/status/conditions/0/status", json!("True"))], false, State::RollingOut),
-        (vec![("/status/conditions/1/status", json!("True"))], false, State::RollingOut),
-        (vec![("/status/conditions/2/status", json!("False"))], false, State::RollingOut),
-        (vec![halted.clone()], false, State::Halted),
-        (vec![halted.clone()], true, State::Pending),
-        (vec![halted.clone(), ("/metadata/generation", json!(2))], false, State::Pending),
-        (vec![degraded("InvalidInput")], false, State::Blocked),
-        (vec![degraded("InvalidInput")], true, State::Blocked),
-        (vec![degraded("InvalidInput"), ("/status/conditions/4/status", json!("True"))], true, State::Pending),
-        (vec![degraded("RequestFailed")], true, State::Pending),
-        (vec![resting("Paused")], false, State::Paused),
-        (vec![resting("Capped")], false, State::Complete),
-        (vec![resting("NoNodes")], false, State::Blocked),
-        (vec![resting("Unmanaged")], false, State::Blocked),
+        (vec![], false, RolloutState::Complete),
+        (vec![], true, RolloutState::Pending),
+        (vec![("/status", Value::Null)], false, RolloutState::Pending),
+        (vec![("/metadata/generation", json!(2))], false, RolloutState::Pending),
+        (vec![("/status/latestAvailableRevision", json!(3))], false, RolloutState::Pending),
+        (vec![("/status/conditions/0/status", json!("True"))], false, RolloutState::RollingOut),
+        (vec![("/status/conditions/1/status", json!("True"))], false, RolloutState::RollingOut),
+        (vec![("/status/conditions/2/status", json!("False"))], false, RolloutState::RollingOut),
+        (vec![halted.clone()], false, RolloutState::Halted),
+        (vec![halted.clone()], true, RolloutState::Pending),
+        (vec![halted.clone(), ("/metadata/generation", json!(2))], false, RolloutState::Pending),
+        (vec![degraded("InvalidInput")], false, RolloutState::Blocked),
+        (vec![degraded("InvalidInput")], true, RolloutState::Blocked),
+        (vec![degraded("InvalidInput"), ("/status/conditions/4/status", json!("True"))], true, RolloutState::Pending),
+        (vec![degraded("RequestFailed")], true, RolloutState::Pending),
+        (vec![resting("Paused")], false, RolloutState::Paused),
+        (vec![resting("Capped")], false, RolloutState::Complete),
+        (vec![resting("NoNodes")], false, RolloutState::Blocked),
+        (vec![resting("Unmanaged")], false, RolloutState::Blocked),
     ] {
         assert_eq!(seen(&edits, has_new_inputs).state, expected, "{edits:?} {has_new_inputs}");
     }

@@ -9,7 +9,7 @@ use kube::{Api, Client, Config, ResourceExt};
 use serde_json::{Value, json};
 use static_pod_operator::api::StaticPodSet;
 use static_pod_operator::engine::Kind;
-use static_pod_operator::kinds::static_pod_set::Snapshot;
+use static_pod_operator::kinds::static_pod_set::SetSnapshot;
 use testbed::{Cluster, Options};
 
 use crate::apply::{AppliedStatus, Refusal};
@@ -77,7 +77,7 @@ async fn compare(sets: &Api<DynamicObject>, seed: u64, tally: &mut BTreeMap<&str
             "status": status,
         });
         let count = |model: &AppliedStatus| model.merged["nodeStatuses"].as_array().map_or(0, Vec::len);
-        let (owner, entries) = (Snapshot::RECONCILERS[manager].manager, count(&model));
+        let (owner, entries) = (SetSnapshot::RECONCILERS[manager].manager, count(&model));
         let context = format!("seed {seed}, step {step}: {owner} applies {status} to {}", model.merged);
         let real = sets.patch_status(&name, &PatchParams::apply(owner).force(), &Patch::Apply(object)).await;
         let outcome = match (model.apply(owner, &status, is_current), real) {

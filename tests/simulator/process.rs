@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use static_pod_operator::api::{Moment, StaticPodSet};
 use static_pod_operator::engine::{
-    Cache, Driver, Effect, Event, Executed, Job, Milestone, Query, Queues, Reply, Request, RequestError, Runner, Store,
-    View, World,
+    Announcement, Cache, Driver, Effect, Executed, Job, Milestone, Query, Queues, Reply, Request, RequestError, Runner,
+    Store, View, World,
 };
 use static_pod_operator::kinds::KINDS;
 use tokio::sync::oneshot;
@@ -67,7 +67,7 @@ pub enum Call {
 
 pub enum Note {
     Planned,
-    Event(Event),
+    Event(Announcement),
     StatusConflict,
     /// With what the check did.
     Contradicted(String),

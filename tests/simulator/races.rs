@@ -205,6 +205,28 @@ fn a_drain_that_the_cache_has_not_seen_holds_the_rollout() {
     });
 }
 
+/// The installer never gets to see the spec here, and Degraded must not wait for it.
+#[test]
+fn a_plan_that_a_direct_read_keeps_contradicting_degrades_the_set() {
+    play(&["web"], "direct read contradicts the cache", |sim| {
+        sim.operators[0].frozen_until[Watch::Nodes as usize] = sim.cluster.now() + 200_000;
+        sim.cluster.api.nodes.edit("n1", |node| drop(node.labels.insert("zone".into(), "a".into())));
+        sim.cluster.api.edit_spec("web", |spec| spec.node_selector = "zone=a".parse().unwrap());
+        let reason = |sim: &Simulation, kind: &str| {
+            sim.cluster.api.sets.get("web").unwrap().status().condition(kind).unwrap().reason.clone()
+        };
+        sim.run_for(15_000);
+        assert_eq!(reason(sim, "NodeControllerDegraded"), "AsExpected");
+        sim.run_for(15_000);
+        assert_eq!(reason(sim, "NodeControllerDegraded"), "Unconfirmed");
+        sim.run_for(125_000);
+        assert_eq!(reason(sim, "Degraded"), "NodeController_Unconfirmed");
+        sim.run_for(60_000);
+        assert_eq!(reason(sim, "Degraded"), "AsExpected");
+        sim.cluster.api.edit_spec("web", |spec| spec.node_selector = NodeSelector::default());
+    });
+}
+
 #[test]
 fn two_sets_of_a_group_that_change_together_take_turns() {
     play(&["web", "db"], "swap in a group", |sim| {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::survey::{Surveyor, operator_image};
 use super::{ChangedManifest, Imported, NodePod, adopt, import, merge};
 use crate::api::{NodeSelector, Paths, crd};
-use crate::cli::cluster::{Target, get_set, nodes};
+use crate::cli::cluster::{Connection, get_set, nodes};
 use crate::cli::{Outcome, files};
 use crate::common::NodeView;
 use crate::manifest::yaml::{self, YamlDocument};
@@ -37,7 +37,7 @@ pub(in crate::cli) struct Options {
     #[arg(long)]
     image: Option<String>,
     #[command(flatten)]
-    target: Target,
+    target: Connection,
 }
 
 pub(in crate::cli) async fn run(options: Options) -> Outcome {

@@ -11,7 +11,7 @@ use crate::manifest::differences;
 use crate::revision::{Content, Document, File};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct Change {
+pub struct ChangedPart {
     /// A field, or `file VOLUME/PATH`.
     pub what: String,
     pub how: String,
@@ -19,7 +19,7 @@ pub struct Change {
     pub lines: Vec<String>,
 }
 
-impl Change {
+impl ChangedPart {
     pub fn text(&self, colour: bool) -> Vec<String> {
         let line = |line: &String| match (line.chars().next(), one_line(line)) {
             (Some('-'), line) if colour => format!("  \x1b[31m{line}\x1b[0m"),
@@ -30,18 +30,18 @@ impl Change {
     }
 }
 
-pub fn between(before: &Content, after: &Content) -> Vec<Change> {
+pub fn between(before: &Content, after: &Content) -> Vec<ChangedPart> {
     let (old, new) = (&before.document, &after.document);
     let fields =
         differences(&old.template, &new.template).into_iter().chain(differences(&settings(old), &settings(new)));
-    let mut changes: Vec<Change> = fields
+    let mut changes: Vec<ChangedPart> = fields
         .map(|found| {
             let how = match (found.ours, found.theirs) {
                 (Value::Null, new) => format!("+ {new}"),
                 (old, Value::Null) => format!("- {old}"),
                 (old, new) => format!("{old} -> {new}"),
             };
-            Change { what: found.path, how, lines: Vec::new() }
+            ChangedPart { what: found.path, how, lines: Vec::new() }
         })
         .collect();
 
@@ -50,7 +50,7 @@ pub fn between(before: &Content, after: &Content) -> Vec<Change> {
         changes.extend(file_change(name, old_files.get(name).copied(), new_files.get(name).copied()));
     }
     if changes.is_empty() && old.hash() != new.hash() {
-        changes.push(Change {
+        changes.push(ChangedPart {
             what: "the template".into(),
             how: "differs in null or empty fields".into(),
             lines: Vec::new(),
@@ -79,7 +79,7 @@ fn files(content: &Content) -> BTreeMap<String, Stored<'_>> {
     content.files().map(|stored| (name(stored.0), stored)).collect()
 }
 
-fn file_change(name: &str, old: Option<Stored>, new: Option<Stored>) -> Option<Change> {
+fn file_change(name: &str, old: Option<Stored>, new: Option<Stored>) -> Option<ChangedPart> {
     let mut how: Vec<String> = Vec::new();
     match (old, new) {
         (None, _) => how.push("added".into()),
@@ -99,5 +99,5 @@ fn file_change(name: &str, old: Option<Stored>, new: Option<Stored>) -> Option<C
         [Ok(old), Ok(new)] => (lines::differing(old, new), ""),
         _ => (Vec::new(), " (binary)"),
     };
-    Some(Change { what: name.into(), how: how.join(", ") + remark, lines })
+    Some(ChangedPart { what: name.into(), how: how.join(", ") + remark, lines })
 }

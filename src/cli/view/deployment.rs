@@ -1,8 +1,8 @@
-//! Reading a `RevisionedDeployment`'s status and pods as a [`Report`].
+//! Reading a `RevisionedDeployment`'s status and pods as an [`Overview`].
 
 use std::collections::BTreeMap;
 
-use super::status::{Health, Report, Row, State, problems};
+use super::status::{Health, Overview, RolloutState, Row, problems};
 use crate::api::conditions::{
     AVAILABLE, DEPLOYMENT_DEGRADED, DEPLOYMENT_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED,
 };
@@ -17,7 +17,7 @@ pub struct Surroundings {
     pub revisions: BTreeMap<ContentHash, Revision>,
 }
 
-pub fn report(object: &RevisionedDeployment, around: &Surroundings) -> Report {
+pub fn report(object: &RevisionedDeployment, around: &Surroundings) -> Overview {
     let (status, (state, summary)) = (object.status(), state(object, around.has_new_inputs));
     let latest = status.publication.latest_available_revision;
     let desired = latest.filter(|_| object.spec.management_state == ManagementState::Managed);
@@ -35,24 +35,24 @@ pub fn report(object: &RevisionedDeployment, around: &Surroundings) -> Report {
     };
     let mut nodes: Vec<Row> = around.pods.iter().map(row).collect();
     nodes.sort_by(|a, b| a.node.cmp(&b.node));
-    Report {
+    Overview {
         kind: "RevisionedDeployment",
         name: object.name().into(),
         state,
         summary,
         latest_revision: latest,
-        stable_revision: status.workload.stable_revision,
+        stable_revision: status.pods.stable_revision,
         pinned_revision: object.spec.pinned_revision,
         problems: problems(&status.conditions),
         nodes,
     }
 }
 
-fn state(object: &RevisionedDeployment, has_new_inputs: bool) -> (State, String) {
+fn state(object: &RevisionedDeployment, has_new_inputs: bool) -> (RolloutState, String) {
     let status = object.status();
-    let unseen = || (State::Pending, "the operator has yet to act on the last edit".into());
+    let unseen = || (RolloutState::Pending, "the operator has yet to act on the last edit".into());
     let is_seen = status.observation.observed_generation == object.metadata.generation
-        && status.workload.observed_revision == status.publication.latest_available_revision;
+        && status.pods.observed_revision == status.publication.latest_available_revision;
     let Some(rollout) = object.condition(DEPLOYMENT_PROGRESSING).filter(|_| is_seen) else { return unseen() };
     let holds = |kind: &str| object.condition(kind).is_some_and(Condition::is_true);
     let reason = |kind: &str| object.condition(kind).filter(|said| said.is_true()).map(|said| said.reason.as_str());
@@ -62,18 +62,18 @@ fn state(object: &RevisionedDeployment, has_new_inputs: bool) -> (State, String)
     let count = rollout.message.split("; ").next().unwrap_or_default().to_owned();
     match (rollout.reason.as_str(), reason(DEPLOYMENT_DEGRADED)) {
         ("Unmanaged", _) => {
-            (State::Blocked, "spec.managementState is Unmanaged, so the Deployment is left alone".into())
+            (RolloutState::Blocked, "spec.managementState is Unmanaged, so the Deployment is left alone".into())
         }
-        ("Removed", _) => (State::Complete, "the Deployment has been removed".into()),
-        ("NameTaken", _) => (State::Blocked, "another Deployment has its name".into()),
-        ("InvalidInput", _) => (State::Blocked, "spec.nodeSelector is not valid".into()),
-        _ if is_refused => (State::Blocked, "it cannot be rolled out as it is".into()),
+        ("Removed", _) => (RolloutState::Complete, "the Deployment has been removed".into()),
+        ("NameTaken", _) => (RolloutState::Blocked, "another Deployment has its name".into()),
+        ("InvalidInput", _) => (RolloutState::Blocked, "spec.nodeSelector is not valid".into()),
+        _ if is_refused => (RolloutState::Blocked, "it cannot be rolled out as it is".into()),
         _ if has_new_inputs => unseen(),
-        ("NoRevision", _) => (State::Blocked, "there is no revision to run".into()),
-        (_, Some("NoNodes")) => (State::Blocked, "no Node matches spec.nodeSelector".into()),
-        (_, Some("RolloutStuck")) => (State::Halted, format!("{count}; the rollout is stuck")),
-        _ if rollout.is_true() || holds(PROGRESSING) => (State::RollingOut, count),
-        _ if holds(AVAILABLE) || status.workload.replicas == Some(0) => (State::Complete, count),
-        _ => (State::RollingOut, format!("{count}; none of them is ready")),
+        ("NoRevision", _) => (RolloutState::Blocked, "there is no revision to run".into()),
+        (_, Some("NoNodes")) => (RolloutState::Blocked, "no Node matches spec.nodeSelector".into()),
+        (_, Some("RolloutStuck")) => (RolloutState::Halted, format!("{count}; the rollout is stuck")),
+        _ if rollout.is_true() || holds(PROGRESSING) => (RolloutState::RollingOut, count),
+        _ if holds(AVAILABLE) || status.pods.replicas == Some(0) => (RolloutState::Complete, count),
+        _ => (RolloutState::RollingOut, format!("{count}; none of them is ready")),
     }
 }

@@ -1,8 +1,8 @@
-//! Reading a StaticPodSet's status as a [`Report`].
+//! Reading a StaticPodSet's status as an [`Overview`].
 
 use std::collections::BTreeMap;
 
-use super::status::{Health, Report, Row, State, problems};
+use super::status::{Health, Overview, RolloutState, Row, problems};
 use crate::api::conditions::{
     AVAILABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING,
 };
@@ -21,13 +21,13 @@ pub struct Surroundings {
     pub mirrors: Option<BTreeMap<NodeName, bool>>,
 }
 
-pub fn report(set: &StaticPodSet, around: &Surroundings) -> Report {
+pub fn report(set: &StaticPodSet, around: &Surroundings) -> Overview {
     let status = set.status();
     let (state, summary) = state(set, around);
     let is_guarded = is_guarded(set);
     let mut nodes: Vec<Row> = status.members().map(|entry| row(set, entry, is_guarded, around)).collect();
     nodes.sort_by(|a, b| a.node.cmp(&b.node));
-    Report {
+    Overview {
         kind: "StaticPodSet",
         name: set.name().into(),
         state,
@@ -40,9 +40,9 @@ pub fn report(set: &StaticPodSet, around: &Surroundings) -> Report {
     }
 }
 
-fn state(set: &StaticPodSet, around: &Surroundings) -> (State, String) {
+fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
     let status = set.status();
-    let unseen = || (State::Pending, "the operator has yet to act on the last edit".into());
+    let unseen = || (RolloutState::Pending, "the operator has yet to act on the last edit".into());
     let is_seen = status.observation.observed_generation == set.metadata.generation
         && status.progress.observed_revision == status.publication.latest_available_revision;
     let Some(installer) = status.condition(NODE_INSTALLER_PROGRESSING).filter(|_| is_seen) else { return unseen() };
@@ -60,29 +60,29 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (State, String) {
     let advised = parts.next().map_or(count.clone(), |advice| format!("{count}; {advice}"));
 
     match installer.reason.as_str() {
-        "Unmanaged" => (State::Blocked, "spec.managementState is Unmanaged, so no node is touched".into()),
+        "Unmanaged" => (RolloutState::Blocked, "spec.managementState is Unmanaged, so no node is touched".into()),
         _ if is_managed && status.is_halted() && !around.has_new_inputs => {
-            (State::Halted, format!("{count}; it failed, and goes to no further node"))
+            (RolloutState::Halted, format!("{count}; it failed, and goes to no further node"))
         }
         _ if is_refused && (around.has_new_inputs || !installer.is_true()) => {
-            (State::Blocked, "the set cannot be rolled out as it is".into())
+            (RolloutState::Blocked, "the set cannot be rolled out as it is".into())
         }
         _ if around.has_new_inputs => unseen(),
-        _ if installer.is_true() || holds(PROGRESSING) => (State::RollingOut, count),
-        "Removed" => (State::Complete, count),
-        "Paused" => (State::Paused, advised),
-        "Halted" => (State::Halted, advised),
-        "NoNodes" => (State::Blocked, "no Node matches spec.nodeSelector".into()),
+        _ if installer.is_true() || holds(PROGRESSING) => (RolloutState::RollingOut, count),
+        "Removed" => (RolloutState::Complete, count),
+        "Paused" => (RolloutState::Paused, advised),
+        "Halted" => (RolloutState::Halted, advised),
+        "NoNodes" => (RolloutState::Blocked, "no Node matches spec.nodeSelector".into()),
         "AllNodesAtLatestRevision" | "Capped" | "NodesSkipped" => {
             if status.members().any(|entry| entry.membership.node_ready == Some(true) && lacks_live(set, entry)) {
-                (State::RollingOut, format!("{count}; updating the live volumes"))
+                (RolloutState::RollingOut, format!("{count}; updating the live volumes"))
             } else if holds(AVAILABLE) {
-                (State::Complete, advised)
+                (RolloutState::Complete, advised)
             } else {
-                (State::RollingOut, format!("{count}; too few of the pods are ready"))
+                (RolloutState::RollingOut, format!("{count}; too few of the pods are ready"))
             }
         }
-        _ => (State::Blocked, advised),
+        _ => (RolloutState::Blocked, advised),
     }
 }
 

@@ -11,10 +11,10 @@ use crate::text;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Report {
+pub struct Overview {
     pub kind: &'static str,
     pub name: String,
-    pub state: State,
+    pub state: RolloutState,
     pub summary: String,
     pub latest_revision: Option<Revision>,
     pub stable_revision: Option<Revision>,
@@ -25,7 +25,7 @@ pub struct Report {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub enum State {
+pub enum RolloutState {
     /// The status is older than the last edit, of the spec or of an input.
     Pending,
     RollingOut,
@@ -62,7 +62,7 @@ pub enum Health {
     Unknown,
 }
 
-/// For [`Report::problems`].
+/// For [`Overview::problems`].
 pub fn problems(conditions: &[Condition]) -> Vec<String> {
     let is_problem = |said: &&Condition| said.kind != DEGRADED && said.kind.ends_with(DEGRADED) && said.is_true();
     conditions.iter().filter(is_problem).map(|said| said.message.clone()).collect()
@@ -83,12 +83,12 @@ impl Row {
     }
 }
 
-impl Report {
+impl Overview {
     pub fn headline(&self, colour: bool) -> String {
         let code = match self.state {
-            State::Complete => 32,
-            State::Halted | State::Blocked => 31,
-            State::Pending | State::RollingOut | State::Paused => 33,
+            RolloutState::Complete => 32,
+            RolloutState::Halted | RolloutState::Blocked => 31,
+            RolloutState::Pending | RolloutState::RollingOut | RolloutState::Paused => 33,
         };
         let state = if colour { format!("\x1b[1;{code}m{:?}\x1b[0m", self.state) } else { format!("{:?}", self.state) };
         let pin = self.pinned_revision.map(|pinned| format!(" (pinned to the content of revision {pinned})"));

@@ -28,7 +28,7 @@ impl From<Rendered> for Specimen {
 }
 
 pub(super) fn admit<R: Publisher>(
-    seen: &R::Seen,
+    seen: &R::Snapshot,
     memory: &Drafts,
     plan: &mut Plan<R>,
     content: &Content,

@@ -18,7 +18,7 @@ use crate::api::conditions::{
     AS_EXPECTED, CONFIG_OBSERVATION_DEGRADED, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING, urgent,
 };
 use crate::api::{ManagementState, Moment, Observation, Publication};
-use crate::engine::{Answers, Kind, Plan, Reconciler, Seen};
+use crate::engine::{Answers, Kind, Plan, Reconciler, Snapshot};
 use crate::manifest::Invalid;
 use crate::revision::{Content, Observed, Recipe};
 
@@ -34,18 +34,18 @@ pub trait Revisioned: Kind {
 }
 
 /// A kind's revision reconciler, whose plan is [`plan`].
-pub trait Publisher: Reconciler<Seen: Revisioned, Memory = Drafts> {
+pub trait Publisher: Reconciler<Snapshot: Revisioned, Memory = Drafts> {
     /// How long the edits of a burst may be apart.
     const QUIET: Duration;
 
     fn publication(fields: &mut Self::Fields) -> &mut Publication;
     /// The pods that the API server must accept before `content` becomes a revision.
-    fn specimens(seen: &Self::Seen, content: &Content) -> Result<Vec<Specimen>, Invalid>;
+    fn specimens(seen: &Self::Snapshot, content: &Content) -> Result<Vec<Specimen>, Invalid>;
 
     /// Does what follows publishing, and returns its problems, or `None` if it takes another plan. `fresh` is the
     /// latest revision's content, if the caller has it.
     fn distribute(
-        _: &Self::Seen,
+        _: &Self::Snapshot,
         _observed: Option<&Observed>,
         _fresh: Option<&Content>,
         _: &mut Plan<Self>,
@@ -77,7 +77,7 @@ pub enum Published {
     Invalid(String),
 }
 
-pub fn plan<R: Publisher>(seen: &R::Seen, memory: &Drafts, plan: &mut Plan<R>) {
+pub fn plan<R: Publisher>(seen: &R::Snapshot, memory: &Drafts, plan: &mut Plan<R>) {
     let problems = make(seen, memory, plan);
     if let Some(problems) = &problems {
         plan.publication().publishing_since = None;
@@ -96,7 +96,7 @@ pub fn plan<R: Publisher>(seen: &R::Seen, memory: &Drafts, plan: &mut Plan<R>) {
 }
 
 /// Returns what is wrong with the spec, or `None` if it takes another plan to know.
-fn make<R: Publisher>(seen: &R::Seen, memory: &Drafts, plan: &mut Plan<R>) -> Option<Vec<(&'static str, String)>> {
+fn make<R: Publisher>(seen: &R::Snapshot, memory: &Drafts, plan: &mut Plan<R>) -> Option<Vec<(&'static str, String)>> {
     if let Visibility::Forbidden { account } = seen.visibility() {
         let namespace = seen.recipe().namespace();
         let message = format!(

@@ -1,6 +1,6 @@
 //! Turning what the watches show of `spec.inputs` into recorded values, from which alone revisions are made.
 //!
-//! The values are in an immutable Secret that `status.inputsHash` names. That hash changes only after a live read
+//! The values are in an immutable Secret that `status.inputsHash` names. That hash changes only after a direct read
 //! has confirmed each new value, so neither a lagging watch nor a restart can bring an old value back.
 
 use super::publish::is_at;
@@ -8,7 +8,7 @@ use super::{InputObject, Lookup, Publisher, Revisioned, source_query};
 use crate::api::conditions::{CONFIG_OBSERVATION_DEGRADED, urgent};
 use crate::api::{ContentHash, InputSpec, InputState, InputStatus, ObjectRef};
 use crate::common::{SECRETS, immutable_secret};
-use crate::engine::{Check, Filter, Plan, Seen, Trouble};
+use crate::engine::{Check, Filter, Plan, Snapshot, Trouble};
 use crate::revision::{Gap, Held, MAX_BYTES, Observed, is_optional};
 use crate::text;
 
@@ -23,7 +23,7 @@ pub(super) struct Values {
 }
 
 /// `None` if it takes another plan to have recorded values.
-pub(super) fn observe<R: Publisher>(seen: &R::Seen, plan: &mut Plan<R>) -> Option<Values> {
+pub(super) fn observe<R: Publisher>(seen: &R::Snapshot, plan: &mut Plan<R>) -> Option<Values> {
     let (recipe, stored) = (seen.recipe(), seen.stored());
     let recorded = plan.publication().inputs_hash.as_ref().map(|hash| recipe.observed_secret(hash));
     let last = match recorded.as_ref().and_then(|secret| stored.inputs.get(secret)) {
@@ -96,8 +96,8 @@ pub(super) fn observe<R: Publisher>(seen: &R::Seen, plan: &mut Plan<R>) -> Optio
 }
 
 /// An object that has never had inputs does without the condition.
-pub(super) fn report<R: Publisher>(seen: &R::Seen, plan: &mut Plan<R>, problems: &[Problem]) {
-    if !seen.recipe().inputs.is_empty() || plan.conditions().iter().any(|own| own.kind == CONFIG_OBSERVATION_DEGRADED) {
+pub(super) fn report<R: Publisher>(seen: &R::Snapshot, plan: &mut Plan<R>, problems: &[Problem]) {
+    if !seen.recipe().inputs.is_empty() || plan.reports(CONFIG_OBSERVATION_DEGRADED) {
         plan.problems(CONFIG_OBSERVATION_DEGRADED, problems);
         plan.warn_if_new(CONFIG_OBSERVATION_DEGRADED, "InputUnusable");
     }

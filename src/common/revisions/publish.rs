@@ -12,7 +12,7 @@ use super::{Drafts, Lookup, Published, Publisher, Revisioned, input_query};
 use crate::api::conditions::REVISION_CONTROLLER_PROGRESSING;
 use crate::api::{Revision, labels};
 use crate::common::{SECRETS, immutable_secret};
-use crate::engine::{Check, Plan, Seen};
+use crate::engine::{Check, Plan, Snapshot};
 use crate::manifest::Invalid;
 use crate::revision::{Content, Document, Find, Input, InputRef, assemble, inputs_by_liveness};
 use crate::text;
@@ -22,7 +22,7 @@ const FOLD_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Also returns the latest revision's content, if that is what is wanted, since the cache may not have it yet.
 pub(super) fn publish<R: Publisher>(
-    seen: &R::Seen,
+    seen: &R::Snapshot,
     values: Option<&Values>,
     memory: &Drafts,
     plan: &mut Plan<R>,
@@ -80,7 +80,7 @@ pub(super) fn publish<R: Publisher>(
 
 /// Says that a revision is coming, and returns whether it may be published. An edit to an input changes no
 /// generation, so a new number beside the last rollout's `Progressing=False` would look like a finished rollout.
-fn announce<R: Publisher>(seen: &R::Seen, plan: &mut Plan<R>, number: Revision) -> bool {
+fn announce<R: Publisher>(seen: &R::Snapshot, plan: &mut Plan<R>, number: Revision) -> bool {
     plan.condition(REVISION_CONTROLLER_PROGRESSING, true, "Publishing", &format!("making revision {number}"));
     let (observation, since) = (seen.observation(), seen.recipe().publication.publishing_since);
     plan.publication().publishing_since.get_or_insert(seen.now());
@@ -88,7 +88,7 @@ fn announce<R: Publisher>(seen: &R::Seen, plan: &mut Plan<R>, number: Revision) 
         || since.is_some_and(|since| observation.in_progress || plan.is_due(since + FOLD_PATIENCE))
 }
 
-fn store_anew<R: Publisher>(seen: &R::Seen, plan: &mut Plan<R>, content: &Content) -> Published {
+fn store_anew<R: Publisher>(seen: &R::Snapshot, plan: &mut Plan<R>, content: &Content) -> Published {
     if seen.recipe().pinned_revision.is_none() {
         confirm_inputs(seen, plan, false);
     }
@@ -111,7 +111,7 @@ fn found<'a>(seen: &'a impl Revisioned, input: &InputRef) -> Option<&'a Input> {
 }
 
 /// With a cache that is behind on an input, a plan would publish old content as new.
-pub fn confirm_inputs<R: Publisher>(seen: &R::Seen, plan: &mut Plan<R>, live: bool) {
+pub fn confirm_inputs<R: Publisher>(seen: &R::Snapshot, plan: &mut Plan<R>, live: bool) {
     for object in inputs_by_liveness(seen.recipe(), live) {
         let version = found(seen, &object).map(|input| input.resource_version.clone());
         plan.confirm(is_at(seen.recipe().namespace(), &object, version));
@@ -128,7 +128,7 @@ pub(super) fn is_at(namespace: &str, object: &InputRef, version: Option<String>)
 
 /// Assembles the live volumes, or everything else.
 pub fn gather<R: Publisher>(
-    seen: &R::Seen,
+    seen: &R::Snapshot,
     plan: &mut Plan<R>,
     live: bool,
     assemble: impl Fn(&Find) -> Result<Content, Invalid>,
@@ -144,7 +144,7 @@ pub fn gather<R: Publisher>(
 
 /// Nothing is called missing on the word of a cache alone.
 fn refuse<R: Publisher>(
-    seen: &R::Seen,
+    seen: &R::Snapshot,
     plan: &mut Plan<R>,
     problem: String,
     absent: impl IntoIterator<Item = InputRef>,
@@ -158,7 +158,7 @@ fn refuse<R: Publisher>(
     Published::Invalid(problem)
 }
 
-fn wanted<R: Publisher>(seen: &R::Seen, values: Option<&Values>, plan: &mut Plan<R>) -> Result<Content, Published> {
+fn wanted<R: Publisher>(seen: &R::Snapshot, values: Option<&Values>, plan: &mut Plan<R>) -> Result<Content, Published> {
     let Some(pinned) = seen.recipe().pinned_revision else {
         let values = values.ok_or(Published::Pending)?;
         if let Some(lack) = &values.lack {
@@ -184,7 +184,7 @@ fn wanted<R: Publisher>(seen: &R::Seen, values: Option<&Values>, plan: &mut Plan
     }
 }
 
-fn create<R: Publisher>(seen: &R::Seen, plan: &mut Plan<R>, number: Revision, content: &Content) {
+fn create<R: Publisher>(seen: &R::Snapshot, plan: &mut Plan<R>, number: Revision, content: &Content) {
     let (name, hash) = (seen.recipe().revision_secret(number).name, content.document.hash());
     let mut secret = immutable_secret(seen.subject(), &name, "staticpod.dev/revision", &hash, content.encode());
     secret["metadata"]["labels"][labels::REVISION] = json!(number.to_string());

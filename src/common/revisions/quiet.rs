@@ -12,7 +12,7 @@ use crate::revision::inputs_by_liveness;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 /// Whether the set and its inputs have been left alone for long enough.
-pub(super) fn is_quiet<R: Publisher>(seen: &R::Seen, memory: &Drafts, plan: &mut Plan<R>) -> bool {
+pub(super) fn is_quiet<R: Publisher>(seen: &R::Snapshot, memory: &Drafts, plan: &mut Plan<R>) -> bool {
     if plan.publication().publishing_since.is_some_and(|since| plan.is_due(since + LONGEST_WAIT)) {
         return true;
     }

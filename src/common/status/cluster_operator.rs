@@ -9,7 +9,7 @@ use super::{FOLDED, Folded};
 use crate::api::conditions::urgent;
 use crate::api::{Condition, Subject};
 use crate::common::{Owner, owned_by};
-use crate::engine::{Change, Collection, Kind, Plan, Query, Reconciler, Seen, Verb, View, World};
+use crate::engine::{Change, Collection, Kind, Plan, Query, Reconciler, Snapshot, Verb, View, World};
 
 pub const CLUSTER_OPERATORS: Collection<ClusterOperatorView> =
     Collection::cluster("config.openshift.io/v1", "ClusterOperator");
@@ -55,8 +55,8 @@ pub fn concerns(subject: &dyn Subject, change: &Change) -> bool {
 }
 
 /// Returns the collision, if the name is someone else's.
-pub(super) fn mirror<R: Reconciler<Seen: Folded>>(
-    seen: &R::Seen,
+pub(super) fn mirror<R: Reconciler<Snapshot: Folded>>(
+    seen: &R::Snapshot,
     plan: &mut Plan<R>,
 ) -> Option<(&'static str, String)> {
     let (subject, name) = (seen.subject(), seen.subject().name());
@@ -71,7 +71,7 @@ pub(super) fn mirror<R: Reconciler<Seen: Folded>>(
         ClusterOperatorState::Present(found) if found.owner.as_ref().is_none_or(|owner| !owner.is(subject)) => {
             let message = format!(
                 "ClusterOperator {name} was not created for this {0}, and is left alone; give the {0} another name",
-                R::Seen::SUBJECTS.kind
+                R::Snapshot::SUBJECTS.kind
             );
             return Some((urgent::NAME_TAKEN, message));
         }

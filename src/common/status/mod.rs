@@ -14,7 +14,7 @@ use crate::api::conditions::{
     REVISION_CONTROLLER_PROGRESSING, UNCONFIRMED, UPGRADEABLE, urgent,
 };
 use crate::api::{Condition, ConditionStatus, Observation, Revision};
-use crate::engine::{Kind, Part, Plan, Reconciler, Seen};
+use crate::engine::{Kind, Part, Plan, Reconciler, Snapshot};
 
 /// Long enough for a reboot, which is no reason to wake anyone.
 const INERTIA: Duration = Duration::from_mins(2);
@@ -45,7 +45,7 @@ where
     const MANAGER: &'static str = "staticpod-status";
     const DEGRADED: &'static str = CLUSTER_OPERATOR_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] = &FOLDED;
-    type Seen = S;
+    type Snapshot = S;
     type Fields = Observation;
     type Memory = ();
 
@@ -65,7 +65,7 @@ where
 
 /// Folds what is true of this spec already: that a revision is coming, or that a reconciler cannot get on, and so
 /// may never let the others see the spec.
-fn fold_early<R: Reconciler<Seen: Folded, Fields = Observation>>(seen: &R::Seen, plan: &mut Plan<R>) {
+fn fold_early<R: Reconciler<Snapshot: Folded, Fields = Observation>>(seen: &R::Snapshot, plan: &mut Plan<R>) {
     let subject = seen.subject();
     let is_current = |part: &&Condition| part.is_true() && part.observed_generation == subject.metadata().generation;
     let parts = || subject.conditions().iter().filter(is_current);
@@ -83,7 +83,11 @@ fn fold_early<R: Reconciler<Seen: Folded, Fields = Observation>>(seen: &R::Seen,
     }
 }
 
-fn fold<R: Reconciler<Seen: Folded, Fields = Observation>>(seen: &R::Seen, kind: &'static str, plan: &mut Plan<R>) {
+fn fold<R: Reconciler<Snapshot: Folded, Fields = Observation>>(
+    seen: &R::Snapshot,
+    kind: &'static str,
+    plan: &mut Plan<R>,
+) {
     let (status, reason, message) = sum_up(seen, kind, plan);
     if kind == PROGRESSING {
         plan.in_progress = status == ConditionStatus::True;
@@ -91,8 +95,8 @@ fn fold<R: Reconciler<Seen: Folded, Fields = Observation>>(seen: &R::Seen, kind:
     plan.condition(kind, status, &reason, &message);
 }
 
-fn sum_up<R: Reconciler<Seen: Folded>>(
-    seen: &R::Seen,
+fn sum_up<R: Reconciler<Snapshot: Folded>>(
+    seen: &R::Snapshot,
     kind: &str,
     plan: &mut Plan<R>,
 ) -> (ConditionStatus, String, String) {

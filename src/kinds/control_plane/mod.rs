@@ -35,7 +35,7 @@ impl Reconciler for Replacer {
     const MANAGER: &'static str = "staticpod-control-plane";
     const DEGRADED: &'static str = MACHINES_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] = &[MACHINES_AVAILABLE, MACHINES_PROGRESSING, MACHINES_UPGRADEABLE];
-    type Seen = ControlPlaneSnapshot;
+    type Snapshot = ControlPlaneSnapshot;
     type Fields = Roster;
     type Memory = Trials;
 

@@ -8,7 +8,7 @@ use crate::api::{ControlPlaneSet, ControlPlaneSetStatus, Moment, NodeName, Obser
 use crate::common::machines::{self, Fleet, MACHINES, MachineAccess, MachineView};
 use crate::common::status::{self, ClusterOperatorState, Folded, StatusReconciler};
 use crate::common::{CONTROL_PLANES, NODES, NodeView, is_synced};
-use crate::engine::{Change, Collection, Effect, Kind, Planner, Query, Seen, World, parts};
+use crate::engine::{Change, Collection, Effect, Kind, Planner, Query, Snapshot, World, parts};
 
 parts!(ControlPlaneSetStatus { observation: Observation, roster: Roster });
 
@@ -30,7 +30,7 @@ impl ControlPlaneSnapshot {
     }
 }
 
-impl Seen for ControlPlaneSnapshot {
+impl Snapshot for ControlPlaneSnapshot {
     fn now(&self) -> Moment {
         self.now
     }

@@ -12,7 +12,7 @@ pub(super) struct Pruner;
 impl Reconciler for Pruner {
     const MANAGER: &'static str = "staticpod-prune";
     const DEGRADED: &'static str = PRUNE_CONTROLLER_DEGRADED;
-    type Seen = DeploymentSnapshot;
+    type Snapshot = DeploymentSnapshot;
     type Fields = ();
     type Memory = ();
 
@@ -26,7 +26,7 @@ impl Reconciler for Pruner {
         let published = seen.stored.revisions.iter().rev();
         let published = published.filter(|(number, _)| Some(**number) <= status.publication.latest_available_revision);
         for (number, stored) in published.skip(spec.revision_history_limit.max(1)) {
-            if ![status.workload.stable_revision, spec.pinned_revision].contains(&Some(*number)) {
+            if ![status.pods.stable_revision, spec.pinned_revision].contains(&Some(*number)) {
                 plan.delete(&SECRETS, &Recipe::from(&*seen.object).revision_secret(*number).name, &stored.uid);
             }
         }

@@ -17,7 +17,7 @@ impl Reconciler for RevisionReconciler {
     const DEGRADED: &'static str = REVISION_CONTROLLER_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] = revisions::OTHER_CONDITIONS;
     const FETCHES: bool = true;
-    type Seen = DeploymentSnapshot;
+    type Snapshot = DeploymentSnapshot;
     type Fields = Publication;
     type Memory = Drafts;
 

@@ -8,17 +8,17 @@ use super::revision::RevisionReconciler;
 use super::workload::DeploymentReconciler;
 use super::{DEPLOYMENTS, DeploymentView, REPLICAS, ReplicaView};
 use crate::api::{
-    ContentHash, ManagementState, Moment, Observation, Publication, Revision, RevisionedDeployment,
-    RevisionedDeploymentStatus, Subject, SubjectKind, Uid, Workload,
+    ContentHash, ManagementState, Moment, Observation, Publication, Replicas, Revision, RevisionedDeployment,
+    RevisionedDeploymentStatus, Subject, SubjectKind, Uid,
 };
 use crate::common::disruption::{BUDGETS, BudgetView};
 use crate::common::revisions::{self, Revisioned, StoredObjects, secrets_of};
 use crate::common::status::{self, ClusterOperatorState, Folded, StatusReconciler};
 use crate::common::{NODES, NodeView, Visibility, is_synced};
-use crate::engine::{Change, Collection, Fetch, Kind, Planner, Query, Seen, World, parts};
+use crate::engine::{Change, Collection, Fetch, Kind, Planner, Query, Snapshot, World, parts};
 use crate::revision::{Recipe, Rendered, files_secret};
 
-parts!(RevisionedDeploymentStatus { observation: Observation, publication: Publication, workload: Workload });
+parts!(RevisionedDeploymentStatus { observation: Observation, publication: Publication, pods: Replicas });
 
 #[derive(Clone)]
 pub struct DeploymentSnapshot {
@@ -54,7 +54,7 @@ fn namespace_watches(namespace: &str) -> Vec<Query> {
     own.into_iter().chain(revisions::watches(namespace)).collect()
 }
 
-impl Seen for DeploymentSnapshot {
+impl Snapshot for DeploymentSnapshot {
     fn now(&self) -> Moment {
         self.now
     }
@@ -154,8 +154,8 @@ impl Folded for DeploymentSnapshot {
 
     fn is_reported(&self) -> bool {
         let status = self.status();
-        status.workload.observed_revision == status.publication.latest_available_revision
-            && status.workload.reported_generation == self.object.metadata.generation
+        status.pods.observed_revision == status.publication.latest_available_revision
+            && status.pods.reported_generation == self.object.metadata.generation
     }
 
     fn is_unmanaged(&self) -> bool {
@@ -163,6 +163,6 @@ impl Folded for DeploymentSnapshot {
     }
 
     fn stable_revision(&self) -> Option<Revision> {
-        self.status().workload.stable_revision
+        self.status().pods.stable_revision
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{DeploymentSnapshot, DeploymentView, ReplicaView};
 use crate::api::{ContentHash, Subject, labels};
 use crate::common::{NodeView, owned_by};
-use crate::engine::Seen;
+use crate::engine::Snapshot;
 use crate::revision::Rendered;
 
 /// Whoever selects a control-plane node means to run there.

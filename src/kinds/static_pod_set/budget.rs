@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::member::{Member, Unavailable};
-use super::{Snapshot, checks};
+use super::{SetSnapshot, checks};
 use crate::api::{ManagementState, NodeName, StaticPodSet};
 use crate::common::disruption::BudgetView;
 use crate::engine::Check;
@@ -21,7 +21,7 @@ pub fn is_guarded(set: &StaticPodSet) -> bool {
 }
 
 /// The set's PodDisruptionBudget, unless another object has its name.
-pub(super) fn disruption_budget(seen: &Snapshot) -> Option<&BudgetView> {
+pub(super) fn disruption_budget(seen: &SetSnapshot) -> Option<&BudgetView> {
     seen.budget.as_deref().filter(|budget| budget.owner.as_ref().is_some_and(|owner| owner.is(&*seen.set)))
 }
 
@@ -71,7 +71,7 @@ impl<'m, 'a> Peers<'m, 'a> {
     }
 
     /// What a direct read must confirm, since the cache may be behind.
-    pub fn check(self, seen: &Snapshot) -> Check {
+    pub fn check(self, seen: &SetSnapshot) -> Check {
         let Self { available, needed } = self.sample();
         checks::peers_up(seen, &available, needed)
     }

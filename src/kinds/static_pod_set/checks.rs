@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::budget::is_guarded;
 use super::member::{Member, counts};
 use super::snapshot::shares_group;
-use super::{PODS, PodView, Snapshot};
+use super::{PODS, PodView, SetSnapshot};
 use crate::api::labels::{self, Role};
 use crate::api::{MOST_NODES, NodeName, StaticPodSet, Uid};
 use crate::common::{NODES, NodeView, ObjectView, SETS};
@@ -22,7 +22,7 @@ fn selected_nodes(set: &StaticPodSet) -> Query {
 
 /// That the selector matches the Nodes with the UIDs `added`, and not those `retired`. For any to be added, it must
 /// match no more than a set can have.
-pub(super) fn selection(seen: &Snapshot, added: Vec<Uid>, retired: Vec<Uid>) -> Check {
+pub(super) fn selection(seen: &SetSnapshot, added: Vec<Uid>, retired: Vec<Uid>) -> Check {
     let claim = "the Nodes to add match spec.nodeSelector, and those to remove do not";
     Check::new("list the selected Nodes", claim, [selected_nodes(&seen.set).metadata::<ObjectView>()], move |found| {
         let uids: BTreeSet<&Uid> = found.all::<ObjectView>().map(|node| &node.uid).collect();
@@ -33,7 +33,7 @@ pub(super) fn selection(seen: &Snapshot, added: Vec<Uid>, retired: Vec<Uid>) -> 
 }
 
 /// A pod that has lost the set's marks is gone from its snapshots for good, and from its budget.
-pub(super) fn pod_gone(seen: &Snapshot, name: &str) -> Check {
+pub(super) fn pod_gone(seen: &SetSnapshot, name: &str) -> Check {
     let set = seen.set.clone();
     let query = PODS.query(set.operand_namespace()).only(Filter::Get(name.into()));
     Check::new(format!("read Pod {name}"), format!("Pod {name} is gone"), [query], move |found| {
@@ -42,7 +42,7 @@ pub(super) fn pod_gone(seen: &Snapshot, name: &str) -> Check {
 }
 
 /// That no other set of the group has a claimed node.
-pub(super) fn group_idle(seen: &Snapshot, group: &str) -> Check {
+pub(super) fn group_idle(seen: &SetSnapshot, group: &str) -> Check {
     let (set, claim) = (seen.set.clone(), format!("group {group} is idle"));
     Check::new(format!("check that {claim}"), claim, [SETS.all()], move |found| {
         !found.all::<StaticPodSet>().any(|other| shares_group(&set, other) && other.status().has_claim())
@@ -50,7 +50,7 @@ pub(super) fn group_idle(seen: &Snapshot, group: &str) -> Check {
 }
 
 /// That at least `needed` of these members are still available.
-pub(super) fn peers_up(seen: &Snapshot, peers: &[&Member], needed: usize) -> Check {
+pub(super) fn peers_up(seen: &SetSnapshot, peers: &[&Member], needed: usize) -> Check {
     let set = seen.set.clone();
     let identity = |member: &&Member| {
         let (node, pod) = (member.node?, member.availability().ok()?);

@@ -1,6 +1,6 @@
 //! Sets of one group take turns.
 
-use super::Snapshot;
+use super::SetSnapshot;
 use super::start::{Rules, Start, may_start};
 use crate::api::{ManagementState, NodeStatus, StaticPodSet};
 
@@ -8,7 +8,7 @@ use crate::api::{ManagementState, NodeStatus, StaticPodSet};
 ///
 /// The direct read before a swap fails on any other set's claim, so a set makes no claim while it sees one. If two
 /// have claimed at once, the second in rank gives way: every set ranks the group alike.
-pub(super) fn turn_holder(seen: &Snapshot) -> Option<&str> {
+pub(super) fn turn_holder(seen: &SetSnapshot) -> Option<&str> {
     let (own_rank, has_claim) = (rank(&seen.set), seen.set.status().has_claim());
     let is_ahead = |other: &&StaticPodSet| match rank(other) < own_rank {
         is_earlier if other.status().has_claim() => is_earlier || !has_claim,

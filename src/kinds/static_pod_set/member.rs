@@ -7,7 +7,7 @@ use super::blocker::Blocker;
 use super::budget::is_guarded;
 use super::objects::attempt_pod;
 use super::state::{Goal, State};
-use super::{PodView, Snapshot};
+use super::{PodView, SetSnapshot};
 use crate::api::labels::Role;
 use crate::api::{Installation, Moment, NodeName, NodeStatus};
 use crate::common::NodeView;
@@ -47,7 +47,7 @@ pub(crate) enum Unavailable {
 }
 
 pub(crate) struct Member<'a> {
-    pub seen: &'a Snapshot,
+    pub seen: &'a SetSnapshot,
     /// As the status has it.
     pub entry: &'a NodeStatus,
     /// `None` once the Node is deleted, until node-status retires the entry.
@@ -68,7 +68,7 @@ pub(crate) struct Member<'a> {
 
 impl<'a> Member<'a> {
     /// In order of name.
-    pub fn all(seen: &'a Snapshot) -> Vec<Self> {
+    pub fn all(seen: &'a SetSnapshot) -> Vec<Self> {
         // By node, not by name: the kubelet has its own rules for a mirror pod's name.
         let mirrors: BTreeMap<&NodeName, &PodView> =
             seen.pods_with(Role::Operand).map(|pod| (&pod.node, pod)).collect();

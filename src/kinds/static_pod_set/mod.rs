@@ -25,7 +25,7 @@ pub mod state;
 use self::fields::PerNode;
 pub use self::lease::Renewal;
 pub use self::pod_view::{Ending, PODS, PodView};
-pub use self::snapshot::Snapshot;
+pub use self::snapshot::SetSnapshot;
 use crate::common::status::StatusReconciler;
 use crate::engine::Planner;
 
@@ -36,5 +36,5 @@ const RECONCILERS: &[Planner] = &[
     Planner::of::<prune::Pruner>(),
     Planner::of::<guard::GuardReconciler>(),
     Planner::of::<deletion_gate::DeletionGate>(),
-    Planner::of::<StatusReconciler<Snapshot>>(),
+    Planner::of::<StatusReconciler<SetSnapshot>>(),
 ];

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Snapshot;
+use super::SetSnapshot;
 use crate::api::labels::Role;
 use crate::api::{Attempt, NodeName, NodeStatus, Phase, StaticPodSet};
 use crate::common::{NodeView, id, owned_by};
@@ -63,7 +63,7 @@ pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
     }
 }
 
-pub(crate) fn task_pod(seen: &Snapshot, name: &str, node: &NodeView, task: Task) -> Value {
+pub(crate) fn task_pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -> Value {
     owned_by(&*seen.set, pod::for_order(name, &Order { site: site(&seen.set, node), task }, &seen.image))
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Snapshot;
+use super::SetSnapshot;
 use super::budget::Peers;
 use super::lease::Leases;
 use super::member::Member;
@@ -17,7 +17,7 @@ const MOST_SECOND_CALLS: u32 = 2;
 
 /// What the attempts under way have reported, and what the Leases have shown since.
 pub(crate) struct Silences<'a> {
-    seen: &'a Snapshot,
+    seen: &'a SetSnapshot,
     leases: &'a Leases,
     reports: Vec<&'a Work>,
 }
@@ -29,7 +29,7 @@ fn silent_at(work: &Work, peer: &NodeName) -> Option<Moment> {
 }
 
 impl<'a> Silences<'a> {
-    pub fn new(seen: &'a Snapshot, leases: &'a Leases, members: &'a [Member]) -> Self {
+    pub fn new(seen: &'a SetSnapshot, leases: &'a Leases, members: &'a [Member]) -> Self {
         let attempts = members.iter().filter_map(|member| member.state().work());
         Self { seen, leases, reports: attempts.filter(|work| work.silence.is_some()).collect() }
     }

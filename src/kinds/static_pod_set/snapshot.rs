@@ -15,11 +15,11 @@ use crate::common::machines::{self, Fleet, MACHINES, MachineView};
 use crate::common::revisions::{self, Revisioned, StoredObjects, secrets_of};
 use crate::common::status::{self, ClusterOperatorState, Folded};
 use crate::common::{CONTROL_PLANES, NODES, NodeView, SETS, Visibility, is_synced};
-use crate::engine::{Change, Collection, Fetch, Kind, Planner, Query, Seen, World};
+use crate::engine::{Change, Collection, Fetch, Kind, Planner, Query, Snapshot, World};
 use crate::revision::{Content, Recipe, live_secret};
 
 #[derive(Clone)]
-pub struct Snapshot {
+pub struct SetSnapshot {
     pub now: Moment,
     pub set: Arc<StaticPodSet>,
     /// The other sets of its group.
@@ -40,7 +40,7 @@ pub struct Snapshot {
     pub fleet: Fleet,
 }
 
-impl Snapshot {
+impl SetSnapshot {
     /// The Node that an entry stands for: not a newer one of the same name.
     pub fn node_of(&self, entry: &NodeStatus) -> Option<&NodeView> {
         self.nodes
@@ -78,7 +78,7 @@ fn follows(set: &StaticPodSet) -> impl Fn(&NodeView) -> bool {
     move |node| entries.contains(&node.name) || set.spec.node_selector.matches(&node.labels)
 }
 
-impl Seen for Snapshot {
+impl Snapshot for SetSnapshot {
     fn now(&self) -> Moment {
         self.now
     }
@@ -88,7 +88,7 @@ impl Seen for Snapshot {
     }
 }
 
-impl Kind for Snapshot {
+impl Kind for SetSnapshot {
     type Subject = StaticPodSet;
     type Status = StaticPodSetStatus;
     const SUBJECTS: Collection<StaticPodSet> = SETS;
@@ -152,7 +152,7 @@ impl Kind for Snapshot {
     }
 }
 
-impl Revisioned for Snapshot {
+impl Revisioned for SetSnapshot {
     fn recipe(&self) -> Recipe<'_> {
         Recipe::from(&*self.set)
     }
@@ -170,7 +170,7 @@ impl Revisioned for Snapshot {
     }
 }
 
-impl Folded for Snapshot {
+impl Folded for SetSnapshot {
     fn cluster_operator(&self) -> &ClusterOperatorState {
         &self.cluster_operator
     }

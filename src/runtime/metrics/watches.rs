@@ -56,7 +56,7 @@ pub(super) fn register(registry: &mut Registry) {
     let (ages, errors) = (Family::<_, Gauge<f64, AtomicU64>>::default(), Family::<_, Counter>::default());
     for (path, watch) in watches().iter() {
         let labels = labels(path);
-        // Two groups may each have a resource of this name, and a live watch must not hide a stale one.
+        // Two groups may each have a resource of this name, and a working watch must not hide a stale one.
         let age = ages.get_or_create_owned(&labels);
         age.set(watch.heard.elapsed().as_secs_f64().max(age.get()));
         errors.get_or_create(&labels).inc_by(watch.errors.upgrade().map_or(0, |errors| errors.get()));

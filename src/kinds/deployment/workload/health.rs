@@ -14,7 +14,7 @@ use crate::text;
 pub(super) const NO_NODES: &str = "NoNodes";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
+pub(super) enum Course {
     Rolling,
     /// The last rollout has finished, whatever has become of its pods since.
     Settled,
@@ -46,36 +46,37 @@ fn describe(pod: &ReplicaView) -> String {
 }
 
 /// `hash` is that of the latest revision's pod.
-pub(super) fn report(seen: &DeploymentSnapshot, stage: Stage, hash: Option<&ContentHash>, plan: &mut Plan) {
+pub(super) fn report(seen: &DeploymentSnapshot, course: Course, hash: Option<&ContentHash>, plan: &mut Plan) {
     availability(seen, plan);
     let updated = seen.pods.iter().filter(|pod| is_updated(pod, hash)).count();
     plan.updated_replicas = Some(updated);
     let latest = seen.status().publication.latest_available_revision.map_or(0, |latest| latest.0);
     let count = format!("{updated} of {} pods are at revision {latest}", wanted::replicas(seen));
     let waits = || text::list(seen.pods.iter().filter(|pod| !pod.ready).map(|pod| describe(pod)), "; ", 3);
-    let (is_moving, reason, message) = match stage {
-        Stage::Rolling => (true, "PodsUpdating", format!("{count}; {}", waits())),
-        Stage::Removing => (true, "Removing", format!("deleting the Deployment; {}", waits())),
-        Stage::Settled => (false, "AllPodsAtLatestRevision", count),
-        Stage::Idle(reason) => (false, reason, String::new()),
+    let (is_moving, reason, message) = match course {
+        Course::Rolling => (true, "PodsUpdating", format!("{count}; {}", waits())),
+        Course::Removing => (true, "Removing", format!("deleting the Deployment; {}", waits())),
+        Course::Settled => (false, "AllPodsAtLatestRevision", count),
+        Course::Idle(reason) => (false, reason, String::new()),
     };
     plan.rolling_since = is_moving.then(|| plan.rolling_since.unwrap_or(seen.now.whole_seconds()));
     plan.condition(DEPLOYMENT_PROGRESSING, is_moving, reason, message.trim_end_matches("; "));
-    if matches!(stage, Stage::Settled | Stage::Idle("Removed")) {
+    if matches!(course, Course::Settled | Course::Idle("Removed")) {
         plan.condition(DEPLOYMENT_UPGRADEABLE, true, AS_EXPECTED, "");
     } else {
         plan.condition(DEPLOYMENT_UPGRADEABLE, false, reason, "not every pod runs the latest revision");
     }
-    let mut problems = match stage {
-        Stage::Rolling | Stage::Removing => stuck(seen, hash, plan),
-        Stage::Settled => unavailable(seen).into_iter().chain(refusal(seen)).collect(),
-        Stage::Idle(_) => Vec::new(),
+    let mut problems = match course {
+        Course::Rolling | Course::Removing => stuck(seen, hash, plan),
+        Course::Settled => unavailable(seen).into_iter().chain(refusal(seen)).collect(),
+        Course::Idle(_) => Vec::new(),
     };
-    if matches!(stage, Stage::Rolling | Stage::Settled | Stage::Idle(NO_NODES)) && wanted::lacks_nodes(seen) {
+    if matches!(course, Course::Rolling | Course::Settled | Course::Idle(NO_NODES)) && wanted::lacks_nodes(seen) {
         problems.push((NO_NODES, "no Node matches spec.nodeSelector; label one, or change the selector".into()));
     }
     let is_unproven = plan.stable_revision != seen.status().publication.latest_available_revision;
-    if let Some((urgent::ROLLOUT_STUCK, cause)) = problems.first().filter(|_| stage == Stage::Rolling && is_unproven) {
+    if let Some((urgent::ROLLOUT_STUCK, cause)) = problems.first().filter(|_| course == Course::Rolling && is_unproven)
+    {
         record(seen, RolloutOutcome::Failed, cause, plan);
     }
     plan.problems(DEPLOYMENT_DEGRADED, &problems);

@@ -4,16 +4,16 @@ mod health;
 
 use serde_json::json;
 
-use self::health::{NO_NODES, Stage};
+use self::health::{Course, NO_NODES};
 use super::{DEPLOYMENTS, DeploymentSnapshot, REPLICAS, wanted};
 use crate::api::conditions::{
     DEPLOYMENT_AVAILABLE, DEPLOYMENT_DEGRADED, DEPLOYMENT_PROGRESSING, DEPLOYMENT_UPGRADEABLE, WORKLOAD_DEGRADED,
     urgent,
 };
-use crate::api::{ManagementState, RolloutOutcome, RolloutRecord, Subject, Workload};
+use crate::api::{ManagementState, Replicas, RolloutOutcome, RolloutRecord, Subject};
 use crate::common::disruption::keep_budget;
 use crate::common::{SECRETS, Visibility, immutable_secret};
-use crate::engine::{Kind, Reconciler, Seen, Verb};
+use crate::engine::{Kind, Reconciler, Snapshot, Verb};
 use crate::revision::{Rendered, files_secret};
 use crate::text;
 
@@ -26,8 +26,8 @@ impl Reconciler for DeploymentReconciler {
     const DEGRADED: &'static str = WORKLOAD_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] =
         &[DEPLOYMENT_AVAILABLE, DEPLOYMENT_PROGRESSING, DEPLOYMENT_DEGRADED, DEPLOYMENT_UPGRADEABLE];
-    type Seen = DeploymentSnapshot;
-    type Fields = Workload;
+    type Snapshot = DeploymentSnapshot;
+    type Fields = Replicas;
     type Memory = ();
 
     fn plan(seen: &DeploymentSnapshot, (): &(), plan: &mut Plan) {
@@ -41,9 +41,9 @@ impl Reconciler for DeploymentReconciler {
         }
         let rendered = seen.latest_pod();
         let mut problems = Vec::new();
-        let stage = match (object.spec.management_state, &rendered) {
-            _ if seen.visibility != Visibility::Visible => Stage::Idle("NamespaceForbidden"),
-            (ManagementState::Unmanaged, _) => Stage::Idle("Unmanaged"),
+        let course = match (object.spec.management_state, &rendered) {
+            _ if seen.visibility != Visibility::Visible => Course::Idle("NamespaceForbidden"),
+            (ManagementState::Unmanaged, _) => Course::Idle("Unmanaged"),
             (ManagementState::Removed, _) => remove(seen, plan),
             _ if seen.deployment.is_some() && seen.own_deployment().is_none() => {
                 let message = format!(
@@ -53,17 +53,17 @@ impl Reconciler for DeploymentReconciler {
                     object.name()
                 );
                 problems.push((urgent::NAME_TAKEN, message));
-                Stage::Idle(urgent::NAME_TAKEN)
+                Course::Idle(urgent::NAME_TAKEN)
             }
             _ if let Err(invalid) = object.spec.node_selector.validate() => {
                 problems.push((urgent::INVALID_INPUT, invalid.under("spec.nodeSelector").to_string()));
-                Stage::Idle(urgent::INVALID_INPUT)
+                Course::Idle(urgent::INVALID_INPUT)
             }
-            (_, None) => Stage::Idle("NoRevision"),
+            (_, None) => Course::Idle("NoRevision"),
             // Following a mistyped selector would stop every pod at once.
-            _ if wanted::lacks_nodes(seen) && seen.deployment.is_some() => Stage::Idle(NO_NODES),
+            _ if wanted::lacks_nodes(seen) && seen.deployment.is_some() => Course::Idle(NO_NODES),
             (_, Some(rendered)) => {
-                let stage = deploy(seen, rendered, plan);
+                let course = deploy(seen, rendered, plan);
                 let spec = json!({
                     "maxUnavailable": 1,
                     "selector": wanted::selector(seen),
@@ -71,16 +71,16 @@ impl Reconciler for DeploymentReconciler {
                     "unhealthyPodEvictionPolicy": "AlwaysAllow",
                 });
                 problems.extend(keep_budget(object, object.name(), seen.budget.as_deref(), Some(spec), plan));
-                stage
+                course
             }
         };
         (plan.observed_revision, plan.reported_generation) = (latest, object.metadata.generation);
         plan.problems(Self::DEGRADED, &problems);
-        health::report(seen, stage, rendered.as_ref().map(|rendered| &rendered.hash), plan);
+        health::report(seen, course, rendered.as_ref().map(|rendered| &rendered.hash), plan);
     }
 }
 
-fn deploy(seen: &DeploymentSnapshot, rendered: &Rendered, plan: &mut Plan) -> Stage {
+fn deploy(seen: &DeploymentSnapshot, rendered: &Rendered, plan: &mut Plan) -> Course {
     let (name, latest) = (seen.object.name(), seen.status().publication.latest_available_revision);
     let spec = wanted::spec(seen, rendered);
     let found = seen.own_deployment();
@@ -113,7 +113,7 @@ fn deploy(seen: &DeploymentSnapshot, rendered: &Rendered, plan: &mut Plan) -> St
         plan.create(&DEPLOYMENTS, wanted::object(seen, &spec));
     }
     if is_rolling {
-        return Stage::Rolling;
+        return Course::Rolling;
     }
     if let Some(pod) = wanted::stray(seen, &spec) {
         plan.delete(&REPLICAS, &pod.name, &pod.uid);
@@ -123,7 +123,7 @@ fn deploy(seen: &DeploymentSnapshot, rendered: &Rendered, plan: &mut Plan) -> St
         record(seen, RolloutOutcome::Completed, "", plan);
         plan.event("RolloutCompleted", &format!("every pod runs revision {latest}"));
     }
-    Stage::Settled
+    Course::Settled
 }
 
 /// Notes how the latest revision's rollout has ended, unless that is known.
@@ -136,12 +136,12 @@ fn record(seen: &DeploymentSnapshot, outcome: RolloutOutcome, cause: &str, plan:
     }
 }
 
-fn remove(seen: &DeploymentSnapshot, plan: &mut Plan) -> Stage {
+fn remove(seen: &DeploymentSnapshot, plan: &mut Plan) -> Course {
     let name = seen.object.name();
     keep_budget(seen.subject(), name, seen.budget.as_deref(), None, plan);
     let found = seen.own_deployment().map(|found| &found.metadata);
     if let Some(uid) = found.filter(|found| found.deletion_timestamp.is_none()).and_then(|found| found.uid.as_deref()) {
         plan.delete(&DEPLOYMENTS, name, &uid.into());
     }
-    if found.is_some() || !seen.pods.is_empty() { Stage::Removing } else { Stage::Idle("Removed") }
+    if found.is_some() || !seen.pods.is_empty() { Course::Removing } else { Course::Idle("Removed") }
 }

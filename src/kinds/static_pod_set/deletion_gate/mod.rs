@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::budget::{Peers, Shortfall};
 use super::member::Member;
-use super::{PerNode, Snapshot};
+use super::{PerNode, SetSnapshot};
 use crate::api::conditions::{DELETION_GATE_DEGRADED, DELETION_GATE_PROGRESSING};
 use crate::api::{ControlPlaneSet, Departure, ManagementState, NodeName, Strategy, Subject, labels};
 use crate::common::Visibility;
@@ -29,11 +29,11 @@ impl Reconciler for DeletionGate {
     const MANAGER: &'static str = "staticpod-deletion-gate";
     const DEGRADED: &'static str = DELETION_GATE_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] = &[DELETION_GATE_PROGRESSING];
-    type Seen = Snapshot;
+    type Snapshot = SetSnapshot;
     type Fields = PerNode<(), Departure>;
     type Memory = ();
 
-    fn plan(seen: &Snapshot, (): &(), plan: &mut Plan) {
+    fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan) {
         let spec = &seen.set.spec;
         if !spec.deletion_gate || spec.management_state == ManagementState::Removed {
             plan.nodes.clear();
@@ -64,7 +64,7 @@ impl Reconciler for DeletionGate {
 }
 
 /// Puts the hook on the members' Machines and on no others. Returns those that are being deleted, in that order.
-fn hook_members<'a>(seen: &'a Snapshot, plan: &mut Plan) -> Vec<(&'a MachineView, &'a NodeName)> {
+fn hook_members<'a>(seen: &'a SetSnapshot, plan: &mut Plan) -> Vec<(&'a MachineView, &'a NodeName)> {
     let (name, mut deleted) = (seen.set.name(), Vec::new());
     for machine in seen.fleet.iter() {
         // A Node that registers anew is without an entry for a moment, and must not lose its hook meanwhile.
@@ -88,19 +88,19 @@ fn hook_members<'a>(seen: &'a Snapshot, plan: &mut Plan) -> Vec<(&'a MachineView
     deleted
 }
 
-fn unhook(seen: &Snapshot, machine: &MachineView, plan: &mut Plan) {
+fn unhook(seen: &SetSnapshot, machine: &MachineView, plan: &mut Plan) {
     plan.send(edit(machine, without_hooks(machine, &[seen.set.name()])));
 }
 
 /// The Machines that are being deleted, and the members that must do without them.
 struct Departures<'a> {
-    seen: &'a Snapshot,
+    seen: &'a SetSnapshot,
     deleted: &'a [(&'a MachineView, &'a NodeName)],
     members: Vec<Member<'a>>,
 }
 
 impl<'a> Departures<'a> {
-    fn new(seen: &'a Snapshot, deleted: &'a [(&'a MachineView, &'a NodeName)], plan: &mut Plan) -> Self {
+    fn new(seen: &'a SetSnapshot, deleted: &'a [(&'a MachineView, &'a NodeName)], plan: &mut Plan) -> Self {
         let mut departures = Self { seen, deleted, members: Member::all(seen) };
         // Deleted before the hook was on, or released by hand: nothing holds its drain back.
         for (_, node) in deleted.iter().filter(|(machine, _)| !machine.is_gated_by(seen.set.name())) {

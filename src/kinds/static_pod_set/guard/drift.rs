@@ -6,7 +6,7 @@ use crate::api::labels::Role;
 use crate::api::{Drift, DriftPolicy, ManagementState, NodeStatus};
 use crate::engine::Plan;
 use crate::kinds::static_pod_set::objects::{MESSAGE_BYTES, fresh_id, pod_name};
-use crate::kinds::static_pod_set::{PODS, PodView, Snapshot};
+use crate::kinds::static_pod_set::{PODS, PodView, SetSnapshot};
 use crate::protocol::{Audit, Outcome, Report, Task};
 
 /// Up to here, the longest message from every node fits in the status.
@@ -22,7 +22,7 @@ pub(super) fn recorded(entry: &NodeStatus) -> Option<&Drift> {
         .filter(|drift| !installation.is_swapping() && Some(drift.time) > installation.settled_time)
 }
 
-pub(super) fn order(seen: &Snapshot, entry: &NodeStatus, drift: Option<&Drift>) -> Audit {
+pub(super) fn order(seen: &SetSnapshot, entry: &NodeStatus, drift: Option<&Drift>) -> Audit {
     // In steps, not on a slope: a new order replaces the pod.
     let size = seen.set.status().node_statuses.len().next_power_of_two();
     Audit {
@@ -34,7 +34,7 @@ pub(super) fn order(seen: &Snapshot, entry: &NodeStatus, drift: Option<&Drift>) 
 
 /// Takes the news from a pod that has ended, and returns whether it ended to give news.
 pub(super) fn absorb(
-    seen: &Snapshot,
+    seen: &SetSnapshot,
     pod: &PodView,
     drift: &mut Option<Drift>,
     plan: &mut Plan<GuardReconciler>,
@@ -54,7 +54,7 @@ pub(super) fn absorb(
 
 /// Runs a node's audit pod, and returns its name if it is to be kept.
 pub(super) fn audit(
-    seen: &Snapshot,
+    seen: &SetSnapshot,
     entry: &NodeStatus,
     drift: &mut Option<Drift>,
     plan: &mut Plan<GuardReconciler>,
@@ -75,7 +75,7 @@ pub(super) fn audit(
     (!is_spent).then(|| pod.name.clone())
 }
 
-pub(super) fn condition(seen: &Snapshot, plan: &mut Plan<GuardReconciler>) {
+pub(super) fn condition(seen: &SetSnapshot, plan: &mut Plan<GuardReconciler>) {
     let is_repairing = seen.set.spec.drift == DriftPolicy::Repair;
     let drifted = plan.nodes.iter().filter_map(|(node, fields)| Some((node, fields.drift.as_ref()?)));
     let problem = |(node, drift): (_, &Drift)| match () {

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::budget::is_guarded;
 use super::objects::{budget_name, fit, fresh_id, pod_name, site, task_pod};
-use super::{PODS, PerNode, PodView, Snapshot, checks};
+use super::{PODS, PerNode, PodView, SetSnapshot, checks};
 use crate::api::conditions::{DRIFT_DEGRADED, GUARD_CONTROLLER_DEGRADED};
 use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, GuardRecord, Guarding, ManagementState, NodeName, NodeStatus};
@@ -30,11 +30,11 @@ impl Reconciler for GuardReconciler {
     const MANAGER: &'static str = "staticpod-guard";
     const DEGRADED: &'static str = GUARD_CONTROLLER_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] = &[DRIFT_DEGRADED];
-    type Seen = Snapshot;
+    type Snapshot = SetSnapshot;
     type Fields = PerNode<(), Guarding>;
     type Memory = ();
 
-    fn plan(seen: &Snapshot, (): &(), plan: &mut Plan<Self>) {
+    fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan<Self>) {
         let mut problems = Vec::new();
         if seen.visibility == Visibility::Visible && seen.set.spec.management_state != ManagementState::Unmanaged {
             problems.extend(budget(seen, plan));
@@ -47,7 +47,7 @@ impl Reconciler for GuardReconciler {
     }
 }
 
-fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<(&str, String)>) {
+fn guards(seen: &SetSnapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<(&str, String)>) {
     let status = seen.set.status();
     let is_guarded = is_guarded(&seen.set);
     let recorded = |entry: &NodeStatus| seen.pods.get(&entry.guarding.guard.as_ref()?.name).map(AsRef::as_ref);
@@ -137,7 +137,7 @@ fn guards(seen: &Snapshot, plan: &mut Plan<GuardReconciler>, problems: &mut Vec<
 }
 
 /// A guard or audit pod.
-fn resident_pod(seen: &Snapshot, name: &str, node: &NodeView, task: Task) -> Value {
+fn resident_pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -> Value {
     let (hash, is_guard) = (resident_hash(seen, node, task.clone()), matches!(task, Task::Guard(_)));
     let mut pod = task_pod(seen, name, node, task);
     pod["metadata"]["annotations"] = json!({labels::HASH: hash});
@@ -148,12 +148,12 @@ fn resident_pod(seen: &Snapshot, name: &str, node: &NodeView, task: Task) -> Val
 }
 
 /// Of all that such a pod is made from, so that one with an old order, or of another release, is told apart.
-fn resident_hash(seen: &Snapshot, node: &NodeView, task: Task) -> ContentHash {
+fn resident_hash(seen: &SetSnapshot, node: &NodeView, task: Task) -> ContentHash {
     let order = Order { site: site(&seen.set, node), task }.encode();
     ContentHash::of(format!("{} {} {order}", env!("CARGO_PKG_VERSION"), seen.image).as_bytes())
 }
 
-fn budget(seen: &Snapshot, plan: &mut Plan<GuardReconciler>) -> Option<(&'static str, String)> {
+fn budget(seen: &SetSnapshot, plan: &mut Plan<GuardReconciler>) -> Option<(&'static str, String)> {
     let (set, name) = (&seen.set, budget_name(&seen.set));
     let spec = json!({
         // A percentage or maxUnavailable would need the owner to have a scale subresource.

@@ -8,7 +8,7 @@ use crate::api::conditions::{
     NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
 };
 use crate::api::{ConditionStatus, FailureOutcome, ManagementState, Refusal, Revision, SetbackReason};
-use crate::kinds::static_pod_set::Snapshot;
+use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::start::{Start, may_start};
 use crate::kinds::static_pod_set::state::{State, Work};
@@ -33,7 +33,7 @@ pub(super) fn blind(plan: &mut Plan) {
     }
 }
 
-pub(super) fn report(seen: &Snapshot, members: &[Member], plan: &mut Plan) {
+pub(super) fn report(seen: &SetSnapshot, members: &[Member], plan: &mut Plan) {
     // A deleted Node's entry is about to go, and is nobody's problem.
     let members: Vec<&Member> = members.iter().filter(|member| member.node.is_some()).collect();
     plan.problems(INSTALLER_CONTROLLER_DEGRADED, &[]);
@@ -50,7 +50,7 @@ pub(super) fn report(seen: &Snapshot, members: &[Member], plan: &mut Plan) {
     plan.problems(FALLBACK_DEGRADED, &failures);
 }
 
-fn available(seen: &Snapshot, members: &[&Member], plan: &mut Plan) {
+fn available(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
     // The guard's check is the stricter, but a new guard has not made it yet.
     let is_up = |member: &&&Member| {
         member.is_node_ready()
@@ -79,7 +79,7 @@ fn available(seen: &Snapshot, members: &[&Member], plan: &mut Plan) {
     );
 }
 
-fn progressing(seen: &Snapshot, members: &[&Member], plan: &mut Plan) {
+fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
     let (spec, status) = (&seen.set.spec, seen.set.status());
     let latest = status.publication.latest_available_revision;
     let is_done = |member: &Member| {

@@ -2,14 +2,14 @@
 
 use super::{Member, Plan};
 use crate::api::{NodeName, Revision, RolloutOutcome, RolloutRecord};
-use crate::kinds::static_pod_set::Snapshot;
+use crate::kinds::static_pod_set::SetSnapshot;
 use crate::protocol::Failure;
 use crate::text;
 
 const LONGEST_CAUSE: usize = 200;
 
 /// `failures` are those that this plan has learnt of.
-pub(super) fn note(seen: &Snapshot, members: &[Member], failures: &[(&NodeName, Failure)], plan: &mut Plan) {
+pub(super) fn note(seen: &SetSnapshot, members: &[Member], failures: &[(&NodeName, Failure)], plan: &mut Plan) {
     let record = |revision, outcome, message| RolloutRecord { revision, outcome, time: seen.now, message };
     let failures = failures.iter().filter_map(|&(node, ref failure)| {
         let revision = members.iter().find(|member| member.name() == node)?.installation.last_failed_revision?;

@@ -24,7 +24,7 @@ pub(super) enum Event {
     Cancel,
     /// The phase's pod has ended or been given up. `standing` is `None` unless the node has told it.
     Ended {
-        answer: Answer,
+        answer: PodResult,
         standing: Option<Standing>,
     },
     /// The back-off is over, or what staging found is in doubt.
@@ -38,7 +38,7 @@ pub(super) enum Event {
 }
 
 /// What came of a pod.
-pub(super) enum Answer {
+pub(super) enum PodResult {
     Staged(Ticket),
     NeedsImages(Vec<String>),
     Pulled,
@@ -108,30 +108,30 @@ fn step(state: State, event: Event, stamp: Stamp) -> State {
     }
 }
 
-fn answered(mut work: Work, answer: Answer, inherited: bool) -> State {
+fn answered(mut work: Work, answer: PodResult, inherited: bool) -> State {
     let wait = |work: Work, reason, message| State::Waiting {
         work: Work { images: Vec::new(), ..set_back(work, reason, message) },
         inherited,
     };
     match answer {
-        Answer::Staged(ticket) => {
+        PodResult::Staged(ticket) => {
             work.setback.take_if(|setback| setback.reason.is_preflight());
             State::Staged { work, ticket, inherited }
         }
-        Answer::NeedsImages(images) => State::Pulling { work: Work { images, ..work }, inherited },
-        Answer::Pulled => State::Staging { work, inherited },
-        Answer::PeersSilent { peers, message } => {
+        PodResult::NeedsImages(images) => State::Pulling { work: Work { images, ..work }, inherited },
+        PodResult::Pulled => State::Staging { work, inherited },
+        PodResult::PeersSilent { peers, message } => {
             work.silent_peers.retain(|peer| !peers.contains(peer));
             work.silent_peers.extend(peers);
             let count = work.silence.map_or(1, |before| before.count.saturating_add(1));
             work.silence = Some(Silence { count, time: work.since });
             wait(work, SetbackReason::PeersSilent, message)
         }
-        Answer::Failed { reason, message } => wait(work, reason, message),
-        Answer::Concluded if inherited => {
+        PodResult::Failed { reason, message } => wait(work, reason, message),
+        PodResult::Concluded if inherited => {
             wait(work, SetbackReason::PodLost, "the node has not given its verdict".into())
         }
-        Answer::Concluded => State::Idle,
+        PodResult::Concluded => State::Idle,
     }
 }
 

@@ -18,7 +18,7 @@ use super::lease::Leases;
 use super::member::Member;
 use super::start::Rules;
 use super::state::State;
-use super::{PerNode, Snapshot};
+use super::{PerNode, SetSnapshot};
 use crate::api::conditions::{
     FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
     NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED,
@@ -32,7 +32,7 @@ type Plan<'a> = crate::engine::Plan<'a, Installer>;
 pub(crate) struct Installer;
 
 #[derive(Default)]
-pub(crate) struct Memory {
+pub(crate) struct InstallerMemory {
     /// By the guard's name.
     evictions: Answers,
     leases: Leases,
@@ -49,11 +49,11 @@ impl Reconciler for Installer {
         STATIC_PODS_DEGRADED,
         FALLBACK_DEGRADED,
     ];
-    type Seen = Snapshot;
+    type Snapshot = SetSnapshot;
     type Fields = PerNode<Progress, Installation>;
-    type Memory = Memory;
+    type Memory = InstallerMemory;
 
-    fn plan(seen: &Snapshot, memory: &Memory, plan: &mut Plan) {
+    fn plan(seen: &SetSnapshot, memory: &InstallerMemory, plan: &mut Plan) {
         let status = seen.set.status();
         let is_current = seen.set.is_assigned();
         if is_current {
@@ -94,11 +94,11 @@ impl Reconciler for Installer {
     }
 }
 
-fn rules<'a>(seen: &'a Snapshot, plan: &Plan) -> Rules<'a> {
+fn rules<'a>(seen: &'a SetSnapshot, plan: &Plan) -> Rules<'a> {
     Rules { set: &seen.set, halted: plan.set.halted_revision }
 }
 
-fn note_progress(seen: &Snapshot, members: &[Member], plan: &mut Plan) {
+fn note_progress(seen: &SetSnapshot, members: &[Member], plan: &mut Plan) {
     let latest = seen.set.status().publication.latest_available_revision;
     plan.set.halted_revision.take_if(|halted| Some(*halted) != latest);
 

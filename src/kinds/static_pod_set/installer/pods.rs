@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Member, Memory, Plan};
+use super::{InstallerMemory, Member, Plan};
 use crate::api::{DriftPolicy, FallbackPolicy, Finding, Revision, labels};
 use crate::common::{NodeView, owned_by};
 use crate::engine::Verb;
@@ -12,7 +12,7 @@ use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::objects::{attempt_pod, site, task_pod};
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
-use crate::kinds::static_pod_set::{PODS, Snapshot};
+use crate::kinds::static_pod_set::{PODS, SetSnapshot};
 use crate::manifest::Manifest;
 use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Target, Task, pod};
 use crate::revision::Content;
@@ -24,7 +24,7 @@ const NUDGE_PACE: Duration = Duration::from_secs(1);
 const EAGER_NUDGING: Duration = Duration::from_secs(45);
 const LATE_NUDGE_PACE: Duration = Duration::from_secs(4);
 
-pub(super) fn run(seen: &Snapshot, memory: &Memory, members: &mut [Member], plan: &mut Plan) {
+pub(super) fn run(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [Member], plan: &mut Plan) {
     for index in 0..members.len() {
         let member = &members[index];
         let (Some(node), Some(attempt)) = (member.node, &member.installation.attempt) else { continue };
@@ -41,7 +41,7 @@ pub(super) fn run(seen: &Snapshot, memory: &Memory, members: &mut [Member], plan
 }
 
 /// `None` until the revision's content is at hand.
-fn build(memory: &Memory, members: &[Member], member: &Member, node: &NodeView, name: &str) -> Option<Value> {
+fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &NodeView, name: &str) -> Option<Value> {
     let (seen, spec) = (member.seen, &member.seen.set.spec);
     let task = match member.state() {
         State::Staging { work, .. } => {
@@ -99,7 +99,7 @@ fn may_fall_back(member: &Member, goal: &Goal) -> bool {
     set.spec.fallback.policy == FallbackPolicy::Automatic && reached >= one_way
 }
 
-fn takeover(seen: &Snapshot, revision: Revision) -> Takeover {
+fn takeover(seen: &SetSnapshot, revision: Revision) -> Takeover {
     let (spec, status) = (&seen.set.spec, seen.set.status());
     // `mergedManifests` speaks for the template beside it. Any other revision may still have the old image.
     let is_of_this_template = Some(revision) == status.publication.latest_available_revision
@@ -111,7 +111,7 @@ fn takeover(seen: &Snapshot, revision: Revision) -> Takeover {
 }
 
 /// Made from the present, so a pod that replaces a lost one does not act on an old count.
-fn permit(seen: &Snapshot, memory: &Memory, members: &[Member], work: &Work, ticket: &Ticket) -> Permit {
+fn permit(seen: &SetSnapshot, memory: &InstallerMemory, members: &[Member], work: &Work, ticket: &Ticket) -> Permit {
     match ticket.finding {
         _ if work.goal == Goal::Remove => Permit::Removal,
         Finding::Empty => Permit::FirstInstall,

@@ -1,17 +1,21 @@
 //! Recording what node-side pods report.
 
-use super::machine::{Answer, Event, apply};
+use super::machine::{Event, PodResult, apply};
 use super::{Member, Plan};
 use crate::api::{FailureOutcome, Installation, NodeName, Refusal, SetbackReason};
 use crate::kinds::static_pod_set::ending::LONGEST_QUOTE;
 use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket};
-use crate::kinds::static_pod_set::{Ending, Snapshot};
+use crate::kinds::static_pod_set::{Ending, SetSnapshot};
 use crate::protocol::{Failure, Outcome, Report, Standing};
 use crate::text;
 
 /// Returns the failures that are news.
-pub(super) fn absorb<'a>(seen: &Snapshot, members: &mut [Member<'a>], plan: &mut Plan) -> Vec<(&'a NodeName, Failure)> {
+pub(super) fn absorb<'a>(
+    seen: &SetSnapshot,
+    members: &mut [Member<'a>],
+    plan: &mut Plan,
+) -> Vec<(&'a NodeName, Failure)> {
     let has_failed_it = |member: &Member, plan: &Plan| {
         plan.set.halted_revision.is_some() && member.installation.last_failed_revision == plan.set.halted_revision
     };
@@ -36,9 +40,9 @@ pub(super) fn absorb<'a>(seen: &Snapshot, members: &mut [Member<'a>], plan: &mut
 }
 
 /// Returns the failure that the pod tells of, if that is news.
-fn hear(seen: &Snapshot, member: &mut Member, ending: &Ending, plan: &mut Plan) -> Option<Failure> {
+fn hear(seen: &SetSnapshot, member: &mut Member, ending: &Ending, plan: &mut Plan) -> Option<Failure> {
     if ending.succeeded && matches!(member.state(), State::Pulling { .. }) {
-        end_phase(member, Answer::Pulled, None, plan);
+        end_phase(member, PodResult::Pulled, None, plan);
         return None;
     }
     let Ok(report) = Report::decode(&ending.message) else {
@@ -60,33 +64,33 @@ fn hear(seen: &Snapshot, member: &mut Member, ending: &Ending, plan: &mut Plan) 
     failure
 }
 
-fn answer(outcome: Outcome) -> Answer {
+fn answer(outcome: Outcome) -> PodResult {
     match outcome {
-        Outcome::Staged { token, finding } => Answer::Staged(Ticket { token, finding }),
-        Outcome::NeedsImages(images) => Answer::NeedsImages(images),
+        Outcome::Staged { token, finding } => PodResult::Staged(Ticket { token, finding }),
+        Outcome::NeedsImages(images) => PodResult::NeedsImages(images),
         Outcome::PeersSilent(peers) => {
             let message = if peers.is_empty() {
                 "too few peers were available just before the swap".to_owned()
             } else {
                 format!("too few peers answered just before the swap (silent: {})", text::list(&peers, ", ", 3))
             };
-            Answer::PeersSilent { peers, message }
+            PodResult::PeersSilent { peers, message }
         }
-        Outcome::Refused { reason, message } => Answer::Failed { reason: SetbackReason::Refused(reason), message },
+        Outcome::Refused { reason, message } => PodResult::Failed { reason: SetbackReason::Refused(reason), message },
         Outcome::Audited(_) => lost("a pod gave another's report"),
-        Outcome::Error(message) => Answer::Failed { reason: SetbackReason::PodFailed, message },
-        Outcome::Concluded => Answer::Concluded,
+        Outcome::Error(message) => PodResult::Failed { reason: SetbackReason::PodFailed, message },
+        Outcome::Concluded => PodResult::Concluded,
     }
 }
 
-fn lost(message: &str) -> Answer {
-    Answer::Failed { reason: SetbackReason::PodLost, message: message.into() }
+fn lost(message: &str) -> PodResult {
+    PodResult::Failed { reason: SetbackReason::PodLost, message: message.into() }
 }
 
-fn end_phase(member: &mut Member, mut answer: Answer, standing: Option<Standing>, plan: &mut Plan) {
+fn end_phase(member: &mut Member, mut answer: PodResult, standing: Option<Standing>, plan: &mut Plan) {
     // An event has room for the whole of a message that the entry may not.
     let mut whole = None;
-    if let Answer::Failed { message, .. } | Answer::PeersSilent { message, .. } = &mut answer {
+    if let PodResult::Failed { message, .. } | PodResult::PeersSilent { message, .. } = &mut answer {
         whole = Some(std::mem::replace(message, fit(&member.seen.set, &text::printable(message))));
     }
     let (name, before) = (member.name(), member.state().setback().map(|setback| setback.reason.clone()));
@@ -103,7 +107,13 @@ fn end_phase(member: &mut Member, mut answer: Answer, standing: Option<Standing>
 }
 
 /// Returns whether the failure is news.
-fn record_failure(seen: &Snapshot, member: &mut Member, failure: &Failure, report: &Report, plan: &mut Plan) -> bool {
+fn record_failure(
+    seen: &SetSnapshot,
+    member: &mut Member,
+    failure: &Failure,
+    report: &Report,
+    plan: &mut Plan,
+) -> bool {
     // An earlier set's failure matters only while its manifest is still there, and its number means nothing installation.
     let revision = (failure.set_uid == seen.set.uid()).then_some(failure.target.revision);
     let installation = &mut member.installation;
@@ -127,7 +137,7 @@ fn record_failure(seen: &Snapshot, member: &mut Member, failure: &Failure, repor
     true
 }
 
-fn record_standing(seen: &Snapshot, member: &mut Member, report: &Report) {
+fn record_standing(seen: &SetSnapshot, member: &mut Member, report: &Report) {
     let Some(standing) = report.standing.as_ref().filter(|standing| **standing != Standing::InFlight) else { return };
     let installation = &mut member.installation;
     if installation.is_claimed() {
@@ -156,7 +166,7 @@ fn record_standing(seen: &Snapshot, member: &mut Member, report: &Report) {
 }
 
 /// `standing` is `None` if the node has just told of a failure.
-fn conclude(seen: &Snapshot, member: &mut Member, goal: Goal, standing: Option<&Standing>, plan: &mut Plan) {
+fn conclude(seen: &SetSnapshot, member: &mut Member, goal: Goal, standing: Option<&Standing>, plan: &mut Plan) {
     let (name, installation) = (member.name(), &mut member.installation);
     installation.settled_time = Some(seen.now);
     // The drift that this attempt was for may be in a live volume.

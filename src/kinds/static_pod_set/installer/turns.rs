@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::machine::{Event, apply};
-use super::{Member, Memory, Plan, rules};
+use super::{InstallerMemory, Member, Plan, rules};
 use crate::api::Finding;
 use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
@@ -13,13 +13,13 @@ use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::start::{Start, may_start, needs_claim};
 use crate::kinds::static_pod_set::state::{Goal, State};
-use crate::kinds::static_pod_set::{PODS, PodView, Snapshot, checks};
+use crate::kinds::static_pod_set::{PODS, PodView, SetSnapshot, checks};
 
 /// How old a finding may get while the API suggests that it is no longer true.
 const FINDING_LIFE: Duration = Duration::from_secs(10);
 
 /// Each node is judged with the claims of those before it.
-pub(super) fn swap(seen: &Snapshot, memory: &Memory, members: &mut [Member], plan: &mut Plan) {
+pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [Member], plan: &mut Plan) {
     let is_serving = |member: &Member| member.state().finding() == Some(Finding::Serving);
     let is_staged = |member: &Member| matches!(member.state(), State::Staged { .. } | State::Claimed { .. });
     let mut order: Vec<usize> =
@@ -53,7 +53,7 @@ pub(super) fn swap(seen: &Snapshot, memory: &Memory, members: &mut [Member], pla
 }
 
 /// Asks whether the node may swap, and sees to the blockers that no watch would lift.
-fn judge(member: &Member, members: &[Member], memory: &Memory, plan: &mut Plan) -> Result<(), Blocker> {
+fn judge(member: &Member, members: &[Member], memory: &InstallerMemory, plan: &mut Plan) -> Result<(), Blocker> {
     let silences = &Silences::new(member.seen, &memory.leases, members);
     let verdict = may_start(rules(member.seen, plan), member.entry, Start::Swap { member, members, silences });
     match verdict {
@@ -73,7 +73,7 @@ fn judge(member: &Member, members: &[Member], memory: &Memory, plan: &mut Plan) 
 }
 
 /// Takes a node that may swap one step towards its commit.
-fn proceed(member: &mut Member, memory: &Memory, plan: &mut Plan) -> Option<Event> {
+fn proceed(member: &mut Member, memory: &InstallerMemory, plan: &mut Plan) -> Option<Event> {
     if !needs_claim(member) || member.is_swapping() {
         return Some(Event::Commit);
     }
@@ -138,7 +138,7 @@ fn announce(member: &Member, plan: &mut Plan) {
 }
 
 /// Stages as many nodes ahead as may swap at once, so that they are ready when their turn comes.
-pub(super) fn stage(seen: &Snapshot, members: &mut [Member], plan: &mut Plan) {
+pub(super) fn stage(seen: &SetSnapshot, members: &mut [Member], plan: &mut Plan) {
     let allowance = seen.set.spec.rollout.allowance(members.len());
     // A node that cannot go on must not keep another from staging.
     let is_busy =

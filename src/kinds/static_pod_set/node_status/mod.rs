@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{PerNode, Snapshot, checks};
+use super::{PerNode, SetSnapshot, checks};
 use crate::api::conditions::{NODE_CONTROLLER_DEGRADED, urgent};
 use crate::api::{MOST_NODES, ManagementState, Membership, NodeName, Selection, Uid};
 use crate::common::NodeView;
@@ -13,11 +13,11 @@ pub(crate) struct NodeStatusReconciler;
 impl Reconciler for NodeStatusReconciler {
     const MANAGER: &'static str = "staticpod-node-status";
     const DEGRADED: &'static str = NODE_CONTROLLER_DEGRADED;
-    type Seen = Snapshot;
+    type Snapshot = SetSnapshot;
     type Fields = PerNode<Selection, Membership>;
     type Memory = ();
 
-    fn plan(seen: &Snapshot, (): &(), plan: &mut Plan<Self>) {
+    fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan<Self>) {
         let status = seen.set.status();
         // Nobody can tell which nodes an invalid selector means, so the members stay as they are.
         let invalid = seen.set.spec.validate_selectors().err();

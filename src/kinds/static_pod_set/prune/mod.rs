@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::objects::{attempt_pod, fit, pod_name, sync_pod, task_pod};
-use super::{PODS, PerNode, PodView, Snapshot, ending};
+use super::{PODS, PerNode, PodView, SetSnapshot, ending};
 use crate::api::conditions::PRUNE_CONTROLLER_DEGRADED;
 use crate::api::labels::Role;
 use crate::api::{ManagementState, NodeStatus, Retention, Revision};
@@ -25,11 +25,11 @@ pub(crate) struct Pruner;
 impl Reconciler for Pruner {
     const MANAGER: &'static str = "staticpod-prune";
     const DEGRADED: &'static str = PRUNE_CONTROLLER_DEGRADED;
-    type Seen = Snapshot;
+    type Snapshot = SetSnapshot;
     type Fields = PerNode<(), Retention>;
     type Memory = ();
 
-    fn plan(seen: &Snapshot, (): &(), plan: &mut Plan<Self>) {
+    fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan<Self>) {
         if seen.visibility != Visibility::Visible || seen.set.spec.management_state == ManagementState::Unmanaged {
             plan.nodes.values_mut().for_each(|fields| fields.prune_failure = None);
             return plan.problems(Self::DEGRADED, &[]);
@@ -76,14 +76,14 @@ impl Reconciler for Pruner {
 }
 
 /// The pods that run to completion, but for those named.
-fn other_pods<'a>(seen: &'a Snapshot, in_use: &'a BTreeSet<String>) -> impl Iterator<Item = &'a PodView> {
+fn other_pods<'a>(seen: &'a SetSnapshot, in_use: &'a BTreeSet<String>) -> impl Iterator<Item = &'a PodView> {
     let completes = |role: Role| matches!(role, Role::Stage | Role::Pull | Role::Commit | Role::Prune | Role::Sync);
     let pods = seen.pods.values().map(AsRef::as_ref);
     pods.filter(move |pod| completes(pod.role) && !pod.terminating && !in_use.contains(&pod.name))
 }
 
 /// Whether more work is about to come, so that one status write will do for all of it.
-fn can_wait(seen: &Snapshot, in_use: &BTreeSet<String>, plan: &mut Plan<Pruner>) -> bool {
+fn can_wait(seen: &SetSnapshot, in_use: &BTreeSet<String>, plan: &mut Plan<Pruner>) -> bool {
     let status = seen.set.status();
     let pods: Vec<&PodView> = other_pods(seen, in_use).collect();
     let Some(oldest) = pods.iter().map(|pod| pod.created).min() else { return false };
@@ -107,7 +107,7 @@ fn can_wait(seen: &Snapshot, in_use: &BTreeSet<String>, plan: &mut Plan<Pruner>)
 }
 
 /// The newest revisions, and every one that anything refers to.
-fn keep(seen: &Snapshot) -> BTreeSet<Revision> {
+fn keep(seen: &SetSnapshot) -> BTreeSet<Revision> {
     let (spec, status) = (&seen.set.spec, seen.set.status());
     let latest = status.publication.latest_available_revision;
     let newest = (1..=latest.map_or(0, |latest| latest.0)).rev().take(spec.revision_history_limit).map(Revision);
@@ -135,7 +135,7 @@ fn retained(entry: &NodeStatus) -> BTreeSet<Revision> {
 
 /// Returns the name of the pod that is at work on the node.
 fn prune_disk(
-    seen: &Snapshot,
+    seen: &SetSnapshot,
     entry: &NodeStatus,
     keep: &BTreeSet<Revision>,
     retention: &mut Retention,

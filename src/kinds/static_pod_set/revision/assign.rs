@@ -6,7 +6,7 @@ use super::RevisionReconciler;
 use crate::api::labels::Role;
 use crate::api::{Desire, NodeName, NodeStatus, Revision};
 use crate::engine::Plan;
-use crate::kinds::static_pod_set::Snapshot;
+use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
 use crate::revision::Content;
@@ -14,7 +14,7 @@ use crate::revision::Content;
 /// Returns what blocks single nodes, or `None` while a revision's content is still being fetched. `fresh` is the
 /// latest revision's content, if the caller has it.
 pub(crate) fn assign(
-    seen: &Snapshot,
+    seen: &SetSnapshot,
     fresh: Option<&Content>,
     plan: &mut Plan<RevisionReconciler>,
 ) -> Option<Vec<String>> {
@@ -61,7 +61,7 @@ pub(crate) fn assign(
 }
 
 /// The nodes that `maxUpdated` has room for.
-fn within_cap(seen: &Snapshot, latest: Revision) -> BTreeSet<&NodeName> {
+fn within_cap(seen: &SetSnapshot, latest: Revision) -> BTreeSet<&NodeName> {
     let rollout = &seen.set.spec.rollout;
     let has_it = |entry: &NodeStatus| {
         entry.installation.on_disk().desired_revision == Some(latest)

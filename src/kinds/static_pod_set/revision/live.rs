@@ -5,11 +5,11 @@ use crate::api::LiveContent;
 use crate::common::revisions::{Published, confirm_inputs, gather};
 use crate::common::{SECRETS, immutable_secret};
 use crate::engine::Plan;
-use crate::kinds::static_pod_set::Snapshot;
+use crate::kinds::static_pod_set::SetSnapshot;
 use crate::revision::{Observed, Recipe, assemble_live, assemble_sound_live, live_secret};
 
 /// A source that has gone is invalid input, and the nodes keep its last content.
-pub(super) fn publish(seen: &Snapshot, observed: &Observed, plan: &mut Plan<RevisionReconciler>) -> Published {
+pub(super) fn publish(seen: &SetSnapshot, observed: &Observed, plan: &mut Plan<RevisionReconciler>) -> Published {
     if seen.set.spec.live_volumes.is_empty() {
         plan.set.live = None;
         return Published::Yes;

@@ -6,7 +6,7 @@ mod specimens;
 
 use std::time::Duration;
 
-use super::{PerNode, Snapshot};
+use super::{PerNode, SetSnapshot};
 use crate::api::conditions::REVISION_CONTROLLER_DEGRADED;
 use crate::api::{Desire, Publication};
 use crate::common::revisions::{self, Drafts, Published, Publisher, Specimen};
@@ -21,11 +21,11 @@ impl Reconciler for RevisionReconciler {
     const DEGRADED: &'static str = REVISION_CONTROLLER_DEGRADED;
     const OTHER_CONDITIONS: &'static [&'static str] = revisions::OTHER_CONDITIONS;
     const FETCHES: bool = true;
-    type Seen = Snapshot;
+    type Snapshot = SetSnapshot;
     type Fields = PerNode<Publication, Desire>;
     type Memory = Drafts;
 
-    fn plan(seen: &Snapshot, memory: &Drafts, plan: &mut Plan<Self>) {
+    fn plan(seen: &SetSnapshot, memory: &Drafts, plan: &mut Plan<Self>) {
         revisions::plan(seen, memory, plan);
     }
 }
@@ -37,12 +37,12 @@ impl Publisher for RevisionReconciler {
         &mut fields.set
     }
 
-    fn specimens(seen: &Snapshot, content: &Content) -> Result<Vec<Specimen>, Invalid> {
+    fn specimens(seen: &SetSnapshot, content: &Content) -> Result<Vec<Specimen>, Invalid> {
         specimens::mirrors(seen, content)
     }
 
     fn distribute(
-        seen: &Snapshot,
+        seen: &SetSnapshot,
         observed: Option<&Observed>,
         fresh: Option<&Content>,
         plan: &mut Plan<Self>,

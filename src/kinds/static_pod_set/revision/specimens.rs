@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use serde_json::json;
 
 use crate::common::revisions::Specimen;
-use crate::kinds::static_pod_set::Snapshot;
+use crate::kinds::static_pod_set::SetSnapshot;
 use crate::manifest::{Facts, Invalid, Reference};
 use crate::revision::{Content, Rendered};
 
-pub(super) fn mirrors(seen: &Snapshot, content: &Content) -> Result<Vec<Specimen>, Invalid> {
+pub(super) fn mirrors(seen: &SetSnapshot, content: &Content) -> Result<Vec<Specimen>, Invalid> {
     let mirror = |(node, rendered): (String, Rendered)| {
         let (hash, mut pod) = (json!(rendered.hash), Specimen::from(rendered).pod);
         pod["metadata"]["annotations"]["kubernetes.io/config.mirror"] = hash;
@@ -21,7 +21,7 @@ pub(super) fn mirrors(seen: &Snapshot, content: &Content) -> Result<Vec<Specimen
 }
 
 /// One node's pod for each combination of patches in use, or a made-up node's if no real one can have the pod.
-fn variants(seen: &Snapshot, content: &Content) -> Result<Vec<(String, Rendered)>, Invalid> {
+fn variants(seen: &SetSnapshot, content: &Content) -> Result<Vec<(String, Rendered)>, Invalid> {
     let (document, paths) = (&content.document, &seen.set.spec.paths);
     let mut found = BTreeMap::new();
     for node in seen.nodes.values().filter(|node| seen.set.spec.node_selector.matches(&node.labels)) {
