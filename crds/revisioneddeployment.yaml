@@ -387,6 +387,7 @@ spec:
                   How the rollouts of the kept revisions ended. One that is stuck counts as
                   Failed until it completes.
                 items:
+                  description: How the rollout of one revision ended.
                   properties:
                     message:
                       description: Where and why it failed.

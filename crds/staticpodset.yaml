@@ -629,6 +629,7 @@ spec:
                   How the rollouts of the kept revisions ended. One that was superseded first has
                   no record.
                 items:
+                  description: How the rollout of one revision ended.
                   properties:
                     message:
                       description: Where and why it failed.
@@ -717,6 +718,7 @@ spec:
               nodeStatuses:
                 description: One entry for each member node, of which there are at most 500.
                 items:
+                  description: What one node runs, and what is being done to it.
                   properties:
                     activity:
                       description: >-

@@ -15,6 +15,8 @@
 //! # Ok::<(), serde_json::Error>(())
 //! ```
 
+#![deny(missing_docs)]
+
 pub mod api;
 
 // Public only so that the binary and the tests can reach them. `docs/internals/architecture.md` describes them.

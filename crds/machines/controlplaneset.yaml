@@ -54,6 +54,7 @@ spec:
                   Variants of the template, such as zones, which are spread evenly over the
                   indexes.
                 items:
+                  description: A named variant of the template, such as a zone.
                   properties:
                     name:
                       description: >-
@@ -263,6 +264,7 @@ spec:
               machines:
                 description: The Machines, by index and then age.
                 items:
+                  description: One Machine of the set.
                   properties:
                     deleting:
                       description: Whether it is being deleted.
@@ -312,6 +314,7 @@ spec:
                   Names that were recorded before their Machines were asked for. Each counts as a
                   Machine until one is seen.
                 items:
+                  description: A Machine that has been asked for, or is about to be.
                   properties:
                     created:
                       description: >-

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ContentHash, Moment, NodeName, Revision, Token};
 
+/// One try at bringing a node to a revision, or at removing its pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
@@ -42,19 +43,27 @@ pub struct Attempt {
     pub setback: Option<Setback>,
 }
 
+/// How far an attempt has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
+    /// The files are being written, and the node checked.
     Staging,
+    /// The kubelet is fetching the images.
     Pulling,
+    /// The node is prepared, and waits for its turn.
     Staged,
+    /// It is the node's turn, and its guard is being evicted.
     Claimed,
+    /// The manifest is being swapped, or the verdict is awaited.
     Committing,
+    /// Backing off after a setback.
     Waiting,
 }
 
-// Empty: no manifest. Serving and Broken: other content, passing its check or not. Unproven: the wanted content,
-// without a healthy verdict.
+/// What a node runs when it is staged. `Empty`: no manifest. `Serving` and `Broken`: other content, passing its check
+/// or not. `Unproven`: the wanted content, without a healthy verdict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "comments on the variants would change the schema of an optional field")]
 pub enum Finding {
     Empty,
     Serving,
@@ -62,6 +71,7 @@ pub enum Finding {
     Unproven,
 }
 
+/// A commit that was put off because too few peers answered.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Silence {
     /// How often it has happened in this attempt.
@@ -71,6 +81,7 @@ pub struct Silence {
     pub time: Moment,
 }
 
+/// Something that went wrong in an attempt, which is then tried again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Setback {
     /// The kind of trouble, in one word.
@@ -88,10 +99,15 @@ pub struct Setback {
 /// Stored as the innermost variant's name.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SetbackReason {
+    /// The pod for a step went away, or gave no report in time.
     PodLost,
+    /// The pod for a step ended with an error.
     PodFailed,
+    /// Too few peers answered the node.
     PeersSilent,
+    /// The API server would not evict the node's guard.
     EvictionRefused,
+    /// The node declined the order.
     #[serde(untagged)]
     Refused(Refusal),
     /// One that a later release has written.
@@ -102,12 +118,19 @@ pub enum SetbackReason {
 /// Why a node declines an order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Refusal {
+    /// The manifest is someone else's, and may not be taken over.
     ForeignManifest,
+    /// Someone has changed or deleted the manifest.
     Drifted,
+    /// Another file in the manifest directory defines the same pod.
     DuplicateManifest,
+    /// The node lacks a path that the pod needs.
     HostPathMissing,
+    /// There is too little space for the revision.
     DiskFull,
+    /// An image is not on the node.
     ImageMissing,
+    /// The watchdog did not start, so nothing could have undone the swap.
     WatchdogNotStarted,
     /// The token has been voided.
     Superseded,
@@ -117,7 +140,7 @@ pub enum Refusal {
 
 impl SetbackReason {
     /// Whether staging finds it, and only a person can put it right.
-    pub fn is_preflight(&self) -> bool {
+    pub(crate) fn is_preflight(&self) -> bool {
         use Refusal::{DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing};
         matches!(
             self,

@@ -49,20 +49,27 @@ fn default_replicas() -> usize {
     3
 }
 
+/// Whether a ControlPlaneSet acts on its Machines.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ControlPlaneState {
+    /// It only reports what it would do.
     #[default]
     Inactive,
+    /// It adopts, creates and deletes Machines.
     Active,
 }
 
+/// Which Machines get replaced.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Strategy {
+    /// Outdated and deleted ones, one at a time.
     #[default]
     RollingUpdate,
+    /// Only deleted ones.
     OnDelete,
 }
 
+/// What new Machines are made from.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct MachineTemplate {
     /// The Machines' namespace, labels and annotations.
@@ -85,6 +92,7 @@ pub struct MachineMetadata {
     pub annotations: BTreeMap<String, String>,
 }
 
+/// A named variant of the template, such as a zone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FailureDomain {
     /// Becomes the label `staticpod.dev/failure-domain` of the Machines that are made in it.
@@ -102,8 +110,10 @@ fn opaque(_: &mut SchemaGenerator) -> Schema {
 /// The set's Machines, and how their replacement is going.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ControlPlaneSetStatus {
+    /// What the four summary conditions describe.
     #[serde(flatten)]
     pub observation: Observation,
+    /// The Machines and their counts.
     #[serde(flatten)]
     pub roster: Roster,
     /// Available, Progressing, Degraded and Upgradeable, and the finer conditions that they sum up.
@@ -112,6 +122,7 @@ pub struct ControlPlaneSetStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// The Machines that a set has, and those that it has asked for.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Roster {
@@ -138,6 +149,7 @@ pub struct Roster {
     pub reported_generation: Option<i64>,
 }
 
+/// One Machine of the set.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineStatus {
@@ -161,6 +173,7 @@ pub struct MachineStatus {
     pub deleting: bool,
 }
 
+/// A Machine that has been asked for, or is about to be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Replacement {
@@ -186,11 +199,12 @@ impl ControlPlaneSet {
     /// Of its CustomResourceDefinition, whose presence switches on everything that concerns Machines.
     pub const DEFINITION: &str = "controlplanesets.staticpod.dev";
 
+    /// Whether it may adopt, create and delete Machines.
     pub fn is_active(&self) -> bool {
         self.spec.state == ControlPlaneState::Active
     }
 
-    pub fn records(&self) -> &[Replacement] {
+    pub(crate) fn records(&self) -> &[Replacement] {
         self.status.as_ref().map_or(&[], |status| &status.roster.replacements)
     }
 

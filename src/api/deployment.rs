@@ -87,10 +87,13 @@ fn default_deadline() -> u32 {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RevisionedDeploymentStatus {
+    /// What the four summary conditions describe.
     #[serde(flatten)]
     pub observation: Observation,
+    /// The latest revision and its inputs.
     #[serde(flatten)]
     pub publication: Publication,
+    /// How far the pods have followed.
     #[serde(flatten)]
     pub pods: Replicas,
     /// Available, Progressing, Degraded and Upgradeable, and the finer conditions that they sum up.
@@ -99,6 +102,7 @@ pub struct RevisionedDeploymentStatus {
     pub conditions: Vec<Condition>,
 }
 
+/// How many of a Deployment's pods are ready and up to date.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Replicas {
@@ -135,6 +139,7 @@ impl RevisionedDeployment {
     /// The name of its CRD.
     pub const DEFINITION: &str = "revisioneddeployments.staticpod.dev";
 
+    /// The status, which is blank until the operator has written one.
     pub fn status(&self) -> &RevisionedDeploymentStatus {
         static BLANK: std::sync::LazyLock<RevisionedDeploymentStatus> = std::sync::LazyLock::new(Default::default);
         self.status.as_ref().unwrap_or(&BLANK)

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Moment, Revision};
 
+/// How the rollout of one revision ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutRecord {
     /// The revision that was rolled out.
@@ -18,9 +19,12 @@ pub struct RolloutRecord {
     pub message: String,
 }
 
+/// Whether a rollout succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum RolloutOutcome {
+    /// The revision became the stable one.
     Completed,
+    /// The revision did not become healthy.
     Failed,
 }
 

@@ -110,7 +110,7 @@ impl InputSpec {
     }
 
     /// What the CRD would refuse, for a file that no API server has seen: the field below the input, and the problem.
-    pub fn fault(&self) -> Option<(&'static str, &'static str)> {
+    pub(crate) fn fault(&self) -> Option<(&'static str, &'static str)> {
         let is_made_of = |text: &str, first: &str, rest: &str| {
             let is_in = |c: char, others: &str| c.is_ascii_alphanumeric() || others.contains(c);
             text.starts_with(|c| is_in(c, first)) && text.chars().all(|c| is_in(c, rest))

@@ -1,7 +1,6 @@
 //! The `StaticPodSet` resource and the vocabulary that the controller and the nodes share.
 
 mod attempt;
-mod condition;
 pub mod conditions;
 mod control_plane;
 pub mod crd;
@@ -18,7 +17,7 @@ mod subject;
 mod time;
 
 pub use attempt::{Attempt, Finding, Phase, Refusal, Setback, SetbackReason, Silence};
-pub use condition::{Condition, ConditionStatus};
+pub use conditions::{Condition, ConditionStatus};
 pub use control_plane::{
     ControlPlaneSet, ControlPlaneSetSpec, ControlPlaneSetStatus, ControlPlaneState, FailureDomain, MachineStatus,
     MachineTemplate, Replacement, Roster, Strategy,

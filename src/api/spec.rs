@@ -97,17 +97,23 @@ pub struct StaticPodSetSpec {
     pub paths: Paths,
 }
 
+/// What to do about a manifest that is on a node before the set is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Adoption {
+    /// Take it over only if it runs the same pod.
     #[default]
     IfIdentical,
+    /// Also swap one that differs, and keep it to fall back to.
     Replace,
 }
 
+/// What to do when someone changes the set's files on a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DriftPolicy {
+    /// Say so, and leave a changed manifest alone.
     #[default]
     Report,
+    /// Put the set's files back, within the budget.
     Repair,
 }
 
@@ -151,6 +157,7 @@ pub(super) fn template_schema(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+/// The budget, the health gate and the brakes of a rollout.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Rollout {
@@ -221,10 +228,13 @@ impl Rollout {
     }
 }
 
+/// How many nodes may be without a ready pod.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum MaxUnavailable {
+    /// A number of nodes.
     Nodes(usize),
+    /// A share of the members, such as `10%`.
     Percent(String),
 }
 
@@ -239,6 +249,7 @@ fn max_unavailable_schema(_: &mut SchemaGenerator) -> Schema {
     })
 }
 
+/// What a node does about a revision that does not become healthy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Fallback {
@@ -256,12 +267,16 @@ impl Default for Fallback {
     }
 }
 
+/// Whether a node may go back to an earlier revision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum FallbackPolicy {
+    /// It restores the last pod that was healthy.
     Automatic,
+    /// The change is one-way, so a failed pod stays.
     Never,
 }
 
+/// The settings of the guard pods.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Guard {
@@ -275,23 +290,33 @@ impl Default for Guard {
     }
 }
 
+/// Whether the operator runs the pods, leaves them alone or takes them away.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum ManagementState {
+    /// They are kept up to date.
     #[default]
     Managed,
+    /// They are left as they are.
     Unmanaged,
+    /// They are taken away.
     Removed,
 }
 
+/// How much is logged about one object. Each level adds to the one before.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum LogLevel {
+    /// Each event, and requests that fail.
     #[default]
     Normal,
+    /// Each write and live check, with its result.
     Debug,
+    /// Each plan.
     Trace,
+    /// The content of each status write.
     TraceAll,
 }
 
+/// Where things are on a node.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [
@@ -339,10 +364,12 @@ fn path_schema(_: &mut SchemaGenerator) -> Schema {
 }
 
 impl StaticPodSet {
+    /// The name of the set, and so of its pod.
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()
     }
 
+    /// Tells it from an earlier set of the same name.
     pub fn uid(&self) -> Uid {
         self.metadata.uid.as_deref().unwrap_or_default().into()
     }
@@ -352,6 +379,7 @@ impl StaticPodSet {
         self.spec.template["metadata"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE)
     }
 
+    /// The status, which is blank until the operator has written one.
     pub fn status(&self) -> &StaticPodSetStatus {
         static BLANK: std::sync::LazyLock<StaticPodSetStatus> = std::sync::LazyLock::new(Default::default);
         self.status.as_ref().unwrap_or(&BLANK)

@@ -16,12 +16,16 @@ pub const MOST_NODES: usize = 500;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StaticPodSetStatus {
+    /// What the four summary conditions describe.
     #[serde(flatten)]
     pub observation: Observation,
+    /// Which spec chose the members.
     #[serde(flatten)]
     pub selection: Selection,
+    /// The latest revision and its inputs.
     #[serde(flatten)]
     pub publication: Publication,
+    /// How far the nodes have followed.
     #[serde(flatten)]
     pub progress: Progress,
     /// Available, Progressing, Degraded and Upgradeable, and the finer conditions that they sum up.
@@ -35,6 +39,7 @@ pub struct StaticPodSetStatus {
 }
 
 impl StaticPodSetStatus {
+    /// The condition of this type, if it has been written.
     pub fn condition(&self, kind: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.kind == kind)
     }
@@ -45,7 +50,7 @@ impl StaticPodSetStatus {
     }
 
     /// Whether any node is claimed. No other set of the group stops a healthy pod meanwhile.
-    pub fn has_claim(&self) -> bool {
+    pub(crate) fn has_claim(&self) -> bool {
         self.members().any(|entry| entry.installation.is_claimed())
     }
 
@@ -56,6 +61,7 @@ impl StaticPodSetStatus {
     }
 }
 
+/// What goes with the four summary conditions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Observation {
@@ -67,6 +73,7 @@ pub struct Observation {
     pub in_progress: bool,
 }
 
+/// Which spec the list of members follows.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Selection {
@@ -75,6 +82,7 @@ pub struct Selection {
     pub selected_generation: Option<i64>,
 }
 
+/// What has been made of the spec and its inputs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Publication {
@@ -108,6 +116,7 @@ pub struct Publication {
     pub publishing_since: Option<Moment>,
 }
 
+/// One version of the live volumes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LiveContent {
     /// Rises with every change. A node refuses content older than what it has.
@@ -116,6 +125,7 @@ pub struct LiveContent {
     pub hash: ContentHash,
 }
 
+/// How the rollout stands across all nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Progress {
@@ -136,21 +146,28 @@ pub struct Progress {
     pub history: Vec<RolloutRecord>,
 }
 
+/// What one node runs, and what is being done to it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
     /// The Node's name.
     pub node_name: NodeName,
+    /// Which Node it is, and whether that is Ready.
     #[serde(flatten)]
     pub membership: Membership,
+    /// What it should run.
     #[serde(flatten)]
     pub desire: Desire,
+    /// What it does run, and the work under way.
     #[serde(flatten)]
     pub installation: Installation,
+    /// The revisions on its disk.
     #[serde(flatten)]
     pub retention: Retention,
+    /// Its guard, and any drift.
     #[serde(flatten)]
     pub guarding: Guarding,
+    /// Whether its Machine is going.
     #[serde(flatten)]
     pub departure: Departure,
 }
@@ -162,6 +179,7 @@ impl NodeStatus {
     }
 }
 
+/// The Node behind an entry.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Membership {
@@ -173,6 +191,7 @@ pub struct Membership {
     pub node_ready: Option<bool>,
 }
 
+/// The content that a node should run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Desire {
@@ -184,6 +203,7 @@ pub struct Desire {
     pub desired_hash: Option<ContentHash>,
 }
 
+/// What a node runs, the attempt to change that, and the last failure.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Installation {
@@ -243,10 +263,12 @@ pub struct Installation {
 }
 
 impl Installation {
+    /// Whether the node has its turn, and so counts as unavailable.
     pub fn is_claimed(&self) -> bool {
         self.target_revision.is_some()
     }
 
+    /// The phase of the attempt, if there is one.
     pub fn phase(&self) -> Option<Phase> {
         self.attempt.as_ref().map(|attempt| attempt.phase)
     }
@@ -271,13 +293,16 @@ impl Installation {
     }
 }
 
+/// What a node runs after a revision has failed on it; see [`Installation::last_failed_reason`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "comments on the variants would change the schema of an optional field")]
 pub enum FailureOutcome {
     FellBack,
     FallbackFailed,
     LeftInPlace,
 }
 
+/// What a node's disk holds, for pruning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Retention {
@@ -290,6 +315,7 @@ pub struct Retention {
     pub prune_failure: Option<String>,
 }
 
+/// The pods that watch a node, and what they have found.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Guarding {
@@ -307,6 +333,7 @@ pub struct Guarding {
     pub drift: Option<Drift>,
 }
 
+/// A change that someone else has made to the set's files on a node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct Drift {
@@ -328,6 +355,7 @@ impl Drift {
     }
 }
 
+/// A node's guard pod, as last seen.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-map-type" = "atomic"))]
 pub struct GuardRecord {
@@ -338,6 +366,7 @@ pub struct GuardRecord {
     pub ready: Option<bool>,
 }
 
+/// Whether a node is on its way out of the cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Departure {
     /// The node's Machine is being deleted, and the deletion gate no longer holds it. It counts as unavailable.
