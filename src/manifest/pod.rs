@@ -117,10 +117,11 @@ impl Manifest {
         sources.filter_map(|source| Some((source["path"].as_str()?, text(&source["type"]))))
     }
 
-    /// Whether it mounts a volume from the directory of this content, and so cannot start without that.
-    pub(crate) fn mounts_files_of(&self, hash: &ContentHash) -> bool {
-        let volumes = Path::new(hash.as_str()).join("volumes");
-        self.host_paths().any(|(path, _)| Path::new(path).ancestors().any(|above| above.ends_with(&volumes)))
+    /// The revision directories in a set's `home` that it mounts from, and so cannot start without.
+    pub(crate) fn mounted_revisions(&self, home: &Path) -> impl Iterator<Item = ContentHash> {
+        self.host_paths().filter_map(move |(path, _)| {
+            ContentHash::parse(Path::new(path).strip_prefix(home).ok()?.iter().next()?.to_str()?)
+        })
     }
 
     /// The probed ports on which a peer's pod should answer at its node's address.
@@ -259,10 +260,14 @@ mod tests {
     fn only_a_host_path_mounts_a_revisions_files() {
         let hash = ContentHash::of(b"content");
         let path = format!("/resources/web/{hash}/volumes/config");
-        let mounting = Manifest::from(json!({"spec": {"volumes": [{"hostPath": {"path": path}}]}}));
-        assert!(mounting.mounts_files_of(&hash));
-        assert!(!mounting.mounts_files_of(&ContentHash::of(b"other")));
-        assert!(!Manifest::from(json!({"metadata": {"annotations": {"note": path}}})).mounts_files_of(&hash));
+        let mounted = |pod| Manifest::from(pod).mounted_revisions(Path::new("/resources/web")).collect::<Vec<_>>();
+        let mounting = |path: &str| mounted(json!({"spec": {"volumes": [{"hostPath": {"path": path}}]}}));
+        for ours in [&path, &format!("/resources//web/{hash}/")] {
+            assert_eq!(mounting(ours), std::slice::from_ref(&hash));
+        }
+        assert_eq!(mounting(&format!("/resources/other/{hash}/volumes/config")), []);
+        assert_eq!(mounting("/resources/web/live/certs"), []);
+        assert_eq!(mounted(json!({"metadata": {"annotations": {"note": path}}})), []);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use super::directories::Directories;
 use super::disk::At;
 use super::record::Saved;
 use super::state::{Swap, SwapPhase};
-use super::{Error, Lock, Node, NodeState};
+use super::{Error, Layout, Lock, Node, NodeState};
 use crate::api::{ContentHash, FailureOutcome};
 use crate::manifest::{Manifest, ManifestFile, Ownership};
 use crate::protocol::{Order, Outcome, Refusal, Report, Standing, Task, pod};
@@ -182,9 +182,10 @@ impl<'a> SetFiles<'a> {
         Directories { disk: self.node.disk, layout: &self.node.layout }
     }
 
-    /// Whether the files that a manifest mounts from its revision's directory are still there.
+    /// Whether every revision directory that a manifest mounts is still there. Its own hash does not tell which
+    /// those are: an edited manifest is taken over under a new one.
     pub(super) fn has_files_of(&self, good: &Saved) -> Result<bool, Error> {
-        Ok(!good.manifest().is_some_and(|manifest| manifest.mounts_files_of(&good.hash))
-            || self.directories().hashes()?.contains(&good.hash))
+        let (present, home) = (self.directories().hashes()?, Layout::on_node(self.node.site).home());
+        Ok(good.manifest().is_none_or(|manifest| manifest.mounted_revisions(&home).all(|hash| present.contains(&hash))))
     }
 }

@@ -26,6 +26,8 @@ pub struct Interrupted;
 pub struct Bench {
     pub machine: Machine,
     pub gate: HealthGate,
+    /// Whether the set has `spec.drift: Repair`.
+    pub repairs: bool,
     site: Site,
     attempts: u32,
 }
@@ -64,6 +66,7 @@ impl Bench {
             machine: Machine::new("n1".into(), 0, 0),
             gate: serde_json::from_value(gate).unwrap(),
             site: serde_json::from_value(site).unwrap(),
+            repairs: false,
             attempts: 0,
         };
         for number in 1..=revisions {
@@ -94,7 +97,10 @@ impl Bench {
     /// `None` stages the removal.
     pub fn stage(&mut self, wanted: Option<(i32, Behaviour)>) -> Result<Report, Interrupted> {
         self.attempts += 1;
-        let (payload, content) = wanted.map(|(number, behaviour)| revision(number, behaviour)).unzip();
+        let (mut payload, content) = wanted.map(|(number, behaviour)| revision(number, behaviour)).unzip();
+        if let Some(payload) = &mut payload {
+            payload.takeover.repair = self.repairs;
+        }
         let order: Stage =
             serde_json::from_value(json!({"attempt": self.attempts.to_string(), "payload": payload})).unwrap();
         self.report(|node| tasks::stage(node, &order, content.as_ref()))

@@ -1,7 +1,15 @@
 //! What pruning leaves on a node.
 
+use serde_json::{Value, json};
+use static_pod_operator::api::{FailureOutcome, Revision};
+use static_pod_operator::node::tasks;
+use static_pod_operator::protocol::Prune;
+
+use crate::bench::{Bench, SET, hash};
 use crate::edits::improve_content;
 use crate::journal::Journal;
+use crate::machine::layout;
+use crate::operand::Behaviour::{CrashLoops, Good};
 use crate::scenario::furnish;
 use crate::simulation::Simulation;
 
@@ -35,4 +43,57 @@ fn content_is_kept_under_the_last_number_that_it_had() {
     improve_content(&mut sim);
     complete(&mut sim, 5);
     assert!(states(&sim).iter().all(|state| state.directories.len() == 2), "it goes with that number");
+}
+
+/// A node whose first revision has been edited by hand and taken over, so that the saved copy has a hash of its own
+/// but still mounts that revision's directory.
+fn with_adopted_edit() -> (Bench, Value) {
+    let mut bench = Bench::after(1);
+    let mut pod = bench.machine.manifests[SET].pod.clone();
+    pod["spec"]["containers"][0]["env"] = json!([{"name": "EDITED", "value": "by hand"}]);
+    bench.machine.put(&layout(SET).manifest(), Some(pod.to_string().as_bytes()));
+    bench.tick_until("the edited pod", Bench::is_healthy);
+    bench.repairs = true;
+    bench.stage(Some((2, Good))).unwrap();
+    let saved = bench.state().record.last_good().cloned().unwrap();
+    assert!(saved.text.contains("EDITED") && saved.hash != hash(1, Good));
+    (bench, pod)
+}
+
+#[test]
+fn an_adopted_edit_is_restored_only_while_the_directory_that_it_mounts_is_kept() {
+    for is_kept in [true, false] {
+        let (mut bench, edited) = with_adopted_edit();
+        bench.update(Some((2, Good))).unwrap();
+        let keep = is_kept.then_some(Revision(1)).into_iter().collect();
+        bench.report(|node| tasks::prune(node, &Prune { keep })).unwrap();
+        assert_eq!(bench.machine.disk.has(&layout(SET).directory(&hash(1, Good))), is_kept);
+
+        assert_eq!(bench.run(|node| tasks::restore(node, true)).unwrap().is_ok(), is_kept);
+        assert_eq!(bench.machine.manifests[SET].pod == edited, is_kept);
+    }
+}
+
+#[test]
+fn an_adopted_edit_whose_directory_was_deleted_is_not_restored_and_the_refusal_says_why() {
+    let (mut bench, _) = with_adopted_edit();
+    bench.update(Some((2, Good))).unwrap();
+    let directory = layout(SET).directory(&hash(1, Good));
+    bench.run(|node| node.disk.remove(&directory)).unwrap().unwrap();
+
+    let refusal = bench.run(|node| tasks::restore(node, true)).unwrap().err().expect("a refusal");
+    assert!(refusal.to_string().contains("files are no longer on the node"), "{refusal}");
+    assert_eq!(bench.live(), Some(hash(2, Good)));
+}
+
+#[test]
+fn no_node_falls_back_to_an_adopted_edit_whose_directory_was_deleted() {
+    let (mut bench, _) = with_adopted_edit();
+    bench.swap_in(2, CrashLoops);
+    let directory = layout(SET).directory(&hash(1, Good));
+    bench.run(|node| node.disk.remove(&directory)).unwrap().unwrap();
+
+    bench.tick_until("the verdict", |bench| bench.state().failure().is_some());
+    assert_eq!(bench.state().failure().unwrap().outcome, FailureOutcome::LeftInPlace);
+    assert_eq!(bench.live(), Some(hash(2, CrashLoops)));
 }

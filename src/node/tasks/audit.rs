@@ -59,7 +59,7 @@ pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> R
         }
         Some(file) => {
             if let Some((hash, pod)) = file.hash().zip(file.manifest.as_ref())
-                && pod.mounts_files_of(hash)
+                && pod.mounted_revisions(&on_node.home()).any(|mounted| mounted == *hash)
             {
                 let directory = on_node.directory(hash);
                 let damaged = files.directories().damage(hash)?;
