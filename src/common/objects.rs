@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use k8s_openapi::ByteString;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DynamicObject, ObjectMeta};
-use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::api::{ContentHash, Revision, Subject, SubjectKind, Uid, digest, labels};
@@ -107,10 +106,8 @@ pub fn id(parts: &[&str]) -> String {
     digest(parts.join("/").as_bytes())[..10].into()
 }
 
-/// Makes `object` the subject's, so that it is collected with it. On a guard, this is also what lets
-/// `kubectl drain` evict it without `--force`.
-pub fn owned_by(subject: &dyn Subject, object: impl Serialize) -> Value {
-    let mut object = json!(object);
+/// Makes `object` the subject's, so that it is collected with it.
+pub fn owned_by(subject: &dyn Subject, mut object: Value) -> Value {
     object["metadata"]["labels"][subject.subject_kind().label()] = json!(subject.name());
     object["metadata"]["ownerReferences"] = json!(subject.as_owner().as_slice());
     object

@@ -46,25 +46,25 @@ impl Cache {
     }
 
     /// Takes in one event. `new` is `None` if the object is gone.
-    pub fn update(&self, query: &Query, version: u64, key: &str, new: Option<Arc<dyn AnyView>>) {
+    pub fn update(&self, query: &Query, version: u64, key: &str, new: Option<&Arc<dyn AnyView>>) {
         let (old, kinds) = {
             let mut world = self.world();
             let Some(store) = world.stores.get_mut(query) else { return };
             store.version = version;
-            let old = match &new {
+            let old = match new {
                 Some(new) => store.objects.insert(key.into(), new.clone()),
                 None => store.objects.remove(key),
             };
             (old, world.kinds)
         };
-        let is_changed = !old.as_ref().zip(new.as_ref()).is_some_and(|(old, new)| old.equals(&**new));
+        let is_changed = !old.as_ref().zip(new).is_some_and(|(old, new)| old.equals(&**new));
         self.wake(|kind, subject| {
             let concerns = |view: &Arc<dyn AnyView>| {
                 query.kind == DEFINITIONS.kind
                     || (key == subject.name() && (kinds[kind].as_subject)(&**view).is_some())
                     || (kinds[kind].concerns)(subject, &Change { query, key, view: &**view })
             };
-            is_changed && old.iter().chain(&new).any(concerns)
+            is_changed && old.iter().chain(new).any(concerns)
         });
     }
 

@@ -15,7 +15,7 @@ pub enum Executed {
     Stale,
 }
 
-pub struct Executor<'a, D> {
+pub(super) struct Executor<'a, D> {
     driver: &'a D,
     cache: &'a Cache,
     /// What the cache must show before the next plan.
@@ -27,9 +27,9 @@ pub struct Executor<'a, D> {
 /// How a list of effects went.
 #[derive(Default)]
 pub(super) struct Round {
-    /// The subject has changed since the snapshot.
+    /// The subject has changed since the snapshot, so no condition can be written either.
     pub is_superseded: bool,
-    /// What else the cache was wrong about.
+    /// What the cache was wrong about.
     pub contradiction: Option<String>,
     pub error: Option<String>,
     /// An answer has gone into the memory, which wakes no watch.
@@ -67,6 +67,19 @@ impl Trace {
     }
 }
 
+/// What to say if an effect keeps turning out stale.
+fn contradiction(effect: &Effect) -> String {
+    let advice = "the API server keeps disagreeing with the operator's watches; look for `cannot watch` in its log, \
+                  or restart it";
+    match effect {
+        Effect::Confirm(check) => format!("cannot confirm that {}: {advice}", check.claim),
+        Effect::Send(Request { verb: Verb::Create(_), .. }) => {
+            format!("cannot {effect}: that name is taken; if the object is not the operator's, delete it")
+        }
+        _ => format!("cannot {effect}: {advice}"),
+    }
+}
+
 /// Waits until the cache shows these writes.
 pub(super) async fn shown(cache: &Cache, traces: &[Trace]) {
     cache.until(|world| traces.iter().all(|trace| trace.is_in(world))).await;
@@ -100,11 +113,10 @@ impl<'a, D: Driver> Executor<'a, D> {
                 // An event's change has been made. Planning again would not announce it again.
                 (Ok(Executed::Done), _) | (_, Effect::Event(..)) => continue,
                 (Ok(Executed::Answered), _) => round.has_learnt = true,
-                (Ok(Executed::Stale), Effect::ApplyStatus(_)) => round.is_superseded = true,
-                (Ok(Executed::Stale), Effect::Confirm(check)) => {
-                    round.contradiction = Some(format!("cannot confirm that {}", check.claim))
+                (Ok(Executed::Stale), _) => {
+                    round.is_superseded = matches!(effect, Effect::ApplyStatus(_));
+                    round.contradiction.get_or_insert_with(|| contradiction(effect));
                 }
-                (Ok(Executed::Stale), _) => drop(round.contradiction.get_or_insert(format!("cannot {effect}"))),
                 (Err(error), _) => drop(round.error.get_or_insert(format!("cannot {effect}: {error}"))),
             }
             // Everything after these two relies on them. The rest are independent: one node's trouble stops no other's.
@@ -115,7 +127,7 @@ impl<'a, D: Driver> Executor<'a, D> {
         round
     }
 
-    pub async fn execute(&mut self, effect: &Effect, memory: &mut Memory) -> Result<Executed, RequestError> {
+    async fn execute(&mut self, effect: &Effect, memory: &mut Memory) -> Result<Executed, RequestError> {
         match effect {
             Effect::Confirm(check) => {
                 let found = self.read(&check.queries).await?;
@@ -162,8 +174,10 @@ impl<'a, D: Driver> Executor<'a, D> {
 
     async fn write(&mut self, request: &Request) -> Result<Executed, RequestError> {
         let key = request.watch.key(request.namespace.as_deref(), &request.name);
-        if matches!(request.verb, Verb::Create(_)) && self.has_created(&request.watch, &key) {
-            return Ok(Executed::Done);
+        if let Some(executed) =
+            matches!(request.verb, Verb::Create(_)).then(|| self.skip(&request.watch, &key)).flatten()
+        {
+            return Ok(executed);
         }
         let before = self.cache.world().store(&request.watch).version;
         let result = self.driver.send(request).await;
@@ -193,12 +207,14 @@ impl<'a, D: Driver> Executor<'a, D> {
         Ok(executed)
     }
 
-    fn has_created(&mut self, watch: &Query, key: &str) -> bool {
+    /// What a create comes to, if it need not be sent.
+    fn skip(&mut self, watch: &Query, key: &str) -> Option<Executed> {
         let world = self.cache.world();
         self.unseen.retain(|trace| !trace.is_in(&world));
         let unseen = self.unseen.iter().find(|trace| trace.watch == *watch && trace.key == key);
         self.traces.extend(unseen.cloned());
-        // The watch may have caught up between the plan and now.
-        unseen.is_some() || world.store(watch).objects.contains_key(key)
+        // The watch has caught up between the plan and now, or the name is another's.
+        let is_taken = world.store(watch).objects.contains_key(key);
+        unseen.map(|_| Executed::Done).or(is_taken.then_some(Executed::Stale))
     }
 }

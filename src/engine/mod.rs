@@ -23,7 +23,7 @@ mod world;
 pub use cache::Cache;
 pub use driver::{Driver, Milestone, Reply, RequestError};
 pub use effect::{Announcement, Answer, Answers, Check, Effect, Found, Request, Verb};
-pub use executor::{Executed, Executor};
+pub use executor::Executed;
 pub use kind::{AnyKind, Change, Kind, Snapshot};
 pub use plan::{Plan, Steps};
 pub use query::{AnyView, Collection, Filter, Form, Query, Undeleted, Unwatched, View, parse};

@@ -213,17 +213,17 @@ impl<'a, R: Reconciler> Plan<'a, R> {
     }
 
     pub(super) fn finish(mut self) -> Steps {
+        let Some(Obstacle { reason, message }) = self.obstacle else { return self.into_steps() };
+        self.condition(R::DEGRADED, true, reason, message);
+        // What fails may be a check, or the status write itself, which would take the report down with the plan.
+        let mut report = Self::new(self.seen, None);
+        report.condition(R::DEGRADED, true, reason, message);
+        let report = report.into_steps();
+        if report.writes_status() { Steps { only_tells: true, ..report } } else { self.into_steps() }
+    }
+
+    fn into_steps(self) -> Steps {
         let (seen, subject) = (self.seen, self.seen.subject());
-        if let Some(Obstacle { reason, message }) = self.obstacle {
-            let is_told = subject.condition(R::DEGRADED).is_some_and(|said| {
-                said.reason == *reason && said.observed_generation == subject.metadata().generation
-            });
-            // What fails may be a check, which would keep the report out of the status with the rest of the plan.
-            if !self.checks.is_empty() && !is_told {
-                return Steps { only_tells: true, ..Self::new(seen, self.obstacle).finish() };
-            }
-            self.condition(R::DEGRADED, true, reason, message);
-        }
         let is_changed = !self.fields.are_in(seen.status())
             || self.conditions.len() != subject.conditions().iter().filter(|said| owns::<R>(said)).count()
             || self.conditions.iter().any(|condition| subject.condition(&condition.kind) != Some(condition));

@@ -6,10 +6,12 @@ use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use tokio::sync::{oneshot, watch};
 
 use super::driver::at_most;
-use super::executor::{Round, Trace, shown};
+use super::executor::{Executor, Round, Trace, shown};
 use super::turn::{LONGEST_TURN, Queue, Turn};
-use super::{AnyKind, Assignment, Cache, Driver, Effect, Executor, Fetch, Filter, Memory, Milestone, Obstacle};
-use super::{Planner, Queues, Snapshot, Steps};
+use super::{
+    AnyKind, Assignment, Cache, Driver, Effect, Fetch, Filter, Memory, Milestone, Obstacle, Planner, Queues, Snapshot,
+    Steps, World,
+};
 use crate::api::Moment;
 use crate::api::conditions::{REQUEST_FAILED, UNCONFIRMED};
 
@@ -51,11 +53,12 @@ struct Streak {
     retries: ExponentialBackoff,
     failures: u32,
     contradicted_since: Option<Moment>,
+    is_logged: bool,
 }
 
 impl Default for Streak {
     fn default() -> Self {
-        Self { retries: backoff(FIRST_RETRY), failures: 0, contradicted_since: None }
+        Self { retries: backoff(FIRST_RETRY), failures: 0, contradicted_since: None, is_logged: false }
     }
 }
 
@@ -155,7 +158,7 @@ impl<'a, D: Driver> Runner<'a, D> {
     async fn conclude(&mut self, round: Round, has_only_told: bool) -> Option<Duration> {
         let (driver, streak) = (self.driver, &mut self.streak);
         if let Some(message) = round.error {
-            streak.failures += 1;
+            (streak.failures, streak.contradicted_since) = (streak.failures + 1, None);
             let is_news = [1, FAILURES_WORTH_TELLING].contains(&streak.failures);
             driver.observe(Milestone::Ended { has_failed: true, news: is_news.then_some(&message) });
             if streak.failures >= FAILURES_WORTH_TELLING {
@@ -165,22 +168,17 @@ impl<'a, D: Driver> Runner<'a, D> {
             driver.sleep(streak.retries.next().unwrap_or(LAST_RETRY)).await;
             return Some(Duration::ZERO);
         }
-        let mut news = None;
-        if let Some(what) = &round.contradiction {
+        if let Some(message) = round.contradiction {
             let since = *streak.contradicted_since.get_or_insert(driver.now());
-            if driver.now().since(since) >= DISAGREEMENT_WORTH_TELLING {
-                let message = format!(
-                    "{what}: the API server keeps disagreeing with what the operator's watches show; look for \
-                     `cannot watch` in the operator's log, or restart it"
-                );
-                let before = self.memory.obstacle.replace(Obstacle { reason: UNCONFIRMED, message: message.clone() });
-                news = before.is_none_or(|before| before.reason != UNCONFIRMED).then_some(message);
+            let lasts = driver.now().since(since) >= DISAGREEMENT_WORTH_TELLING;
+            let is_news = lasts && !std::mem::replace(&mut streak.is_logged, true);
+            driver.observe(Milestone::Ended { has_failed: false, news: is_news.then_some(&message) });
+            if lasts && !round.is_superseded {
+                self.memory.obstacle = Some(Obstacle { reason: UNCONFIRMED, message });
             }
-        }
-        driver.observe(Milestone::Ended { has_failed: false, news: news.as_deref() });
-        if round.is_superseded || round.contradiction.is_some() {
             return streak.retries.next();
         }
+        driver.observe(Milestone::Ended { has_failed: false, news: None });
         if has_only_told {
             return Some(Duration::ZERO);
         }
@@ -193,13 +191,17 @@ impl<'a, D: Driver> Runner<'a, D> {
 pub async fn sweep(driver: &impl Driver, cache: &Cache) {
     let mut executor = Executor::new(driver, cache);
     let mut memory = Memory { notes: Box::new(()), obstacle: None };
+    let mut changes = cache.subscribe_to_all();
     loop {
-        let mut sweeps: Vec<Vec<Effect>> = Vec::new();
-        let find = cache.until(|world| {
-            sweeps = world.kinds.iter().flat_map(|kind| (kind.leftovers)(world)).collect();
-            !sweeps.is_empty()
-        });
-        find.await;
+        changes.mark_unchanged();
+        let find = |world: &World| world.kinds.iter().flat_map(|kind| (kind.leftovers)(world)).collect();
+        let sweeps: Vec<Vec<Effect>> = find(&cache.world());
+        if sweeps.is_empty() {
+            let _ = changes.changed().await;
+            // Most events are of no concern to it, and nothing is waiting for it.
+            driver.sleep(LONGEST_REST).await;
+            continue;
+        }
         let mut is_done = true;
         for effects in &sweeps {
             let round = Box::pin(executor.execute_all(None, effects, &mut memory, drop)).await;

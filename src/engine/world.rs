@@ -99,18 +99,21 @@ impl World {
         fetches
     }
 
-    /// Also forgets what no subject uses any more. Returns the subjects that use this.
+    /// Returns the subjects that use it.
     pub(super) fn remember(&mut self, fetch: Fetch, content: Arc<dyn AnyView>) -> Vec<(usize, String)> {
-        let (mut used, mut users) = (BTreeSet::new(), Vec::new());
-        for (kind, subject) in self.subjects() {
-            for other in (self.kinds[kind].fetches)(self, subject) {
-                users.extend((other.query == fetch.query).then(|| (kind, subject.name().to_owned())));
-                used.insert(other.query);
-            }
-        }
+        let is_user = |&(kind, subject): &(usize, &dyn Subject)| {
+            (self.kinds[kind].fetches)(self, subject).iter().any(|other| other.query == fetch.query)
+        };
+        let users = self.subjects().filter(is_user).map(|(kind, subject)| (kind, subject.name().into())).collect();
         self.contents.insert(fetch.query, (fetch.version, content));
-        self.contents.retain(|query, _| used.contains(query));
+        self.forget_unused();
         users
+    }
+
+    fn forget_unused(&mut self) {
+        let fetches = self.subjects().flat_map(|(kind, subject)| (self.kinds[kind].fetches)(self, subject));
+        let used: BTreeSet<Query> = fetches.map(|fetch| fetch.query).collect();
+        self.contents.retain(|query, _| used.contains(query));
     }
 
     /// Changes whenever [`World::jobs`] may. Most events change no job.
@@ -130,6 +133,7 @@ impl World {
             if self.stores.extract_if(.., |query, _| !watches.contains(query)).count() == 0 {
                 break watches;
             }
+            self.forget_unused();
         };
         for query in &watches {
             self.stores.entry(query.clone()).or_default();

@@ -91,7 +91,7 @@ impl Feed<'_> {
                     Ok(Event::Apply(object)) => {
                         self.recover();
                         let (version, (key, view)) = (version(&object), object.view(query));
-                        cache.update(query, version, &key, view);
+                        cache.update(query, version, &key, view.as_ref());
                     }
                     Ok(Event::Delete(object)) => {
                         self.recover();

@@ -2,9 +2,13 @@
 
 use std::time::Instant;
 
+use http::Method;
+use serde_json::json;
+use static_pod_operator::api::crd;
 use testbed::{Fault, Rule};
 
 use crate::lab::{Lab, NODES};
+use crate::selectors::DEFINITIONS;
 use crate::{eventually, measured};
 
 /// Seven watches and the Lease. At worst each starts with a burst, and then tries once a second.
@@ -126,5 +130,26 @@ fn a_plan_that_keeps_being_dropped_shows_in_a_condition() {
     let said = set.until_says("NodeControllerDegraded", "Unconfirmed");
     assert!(said.contains("the Nodes to add match spec.nodeSelector") && set.now().entry("node-2").is_none(), "{said}");
     operator.proxy.remove(freeze);
+    eventually("the condition to clear", || !set.now().is("NodeControllerDegraded"));
+}
+
+#[test]
+fn a_status_that_the_definition_refuses_shows_in_a_condition() {
+    let Some(lab) = Lab::with_nodes(&["node-1"]) else { return };
+    let _operator = lab.operator();
+    let set = lab.web();
+    let (definition, path) = (crd::definition().unwrap(), format!("{DEFINITIONS}/staticpodsets.staticpod.dev"));
+    let mut narrow = json!({"spec": definition["spec"]});
+    let status = &mut narrow["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"];
+    status["properties"]["selectedGeneration"]["maximum"] = json!(1);
+    lab.patch(&path, &narrow);
+    let trial = format!("{}/status?dryRun=All", set.path());
+    let is_refused = || lab.send(Method::PATCH, &trial, &json!({"status": {"selectedGeneration": 2}})).is_err();
+    eventually("the narrower definition to hold", is_refused);
+
+    set.edit(json!({"revisionHistoryLimit": 6}));
+    let said = set.until_says("NodeControllerDegraded", "RequestFailed");
+    lab.patch(&path, &json!({"spec": definition["spec"]}));
+    assert!(said.contains("cannot apply the status") && said.contains("selectedGeneration"), "{said}");
     eventually("the condition to clear", || !set.now().is("NodeControllerDegraded"));
 }

@@ -6,10 +6,10 @@ use http::Method;
 use serde_json::{Value, json};
 use static_pod_operator::api::{NodeSelector, crd};
 
-use crate::lab::{DEPLOYMENTS, Lab, SETS, Version, manifest};
+use crate::lab::{DEPLOYMENTS, Lab, SETS, manifest};
 use crate::{assert_mentions, eventually, eventually_some};
 
-const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+pub const DEFINITIONS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
 fn one_of(key: &str, value: &str) -> Value {
     json!({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]})
@@ -101,18 +101,18 @@ fn a_stored_set_with_a_bad_selector_says_so_and_keeps_its_members() {
         Command::new(env!("CARGO_BIN_EXE_static-pod-operator")).arg("status").env("KUBECONFIG", kubeconfig).output();
     assert_mentions(&String::from_utf8(shown.unwrap().stdout).unwrap(), &["node-1,node-2"]);
 
-    // The API server cannot refuse this one. With it, a node that the set's own selector matches stays out.
+    // Its members still get revisions, and a deleted one leaves, but none joins.
+    lab.kubelets.add("node-3");
+    web.publish("two");
+    web.until("the members to be updated", |set| set.running(2) == ["node-1", "node-2"]);
+    lab.kubelets.remove("node-2");
+    let version = web.until("the deleted node to leave", |set| set.entry("node-2").is_none());
+    assert_eq!(version.status.members().count(), 1);
+
+    // The API server cannot refuse this one. An override has no say in who is a member.
     let overrides = json!([{"nodeSelector": {"matchLabels": {"my rack": "a"}}, "vars": {"A": "b"}}]);
     web.edit(json!({"nodeSelector": {"matchExpressions": null}, "overrides": overrides}));
-    lab.kubelets.add("node-3");
-    // The operator sees Nodes change in order, so it has seen the new one once it reports this.
-    lab.kubelets.set_ready("node-2", false);
-    let is_unready = |set: &Version| set.entry("node-2").unwrap().membership.node_ready == Some(false);
-    let version = web.until("both to be reported", |set| set.says("Degraded", "\"my rack\"") && is_unready(set));
-    assert_eq!(version.status.members().count(), 2);
-
-    web.edit(json!({"overrides": null}));
-    web.until("the new node to join", |set| set.entry("node-3").is_some());
+    web.until("the new node to join", |set| set.says("Degraded", "\"my rack\"") && set.entry("node-3").is_some());
 }
 
 #[test]

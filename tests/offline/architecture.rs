@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use syn::punctuated::Punctuated;
 use syn::visit::{self, Visit};
 use syn::{Ident, UseTree};
 
@@ -20,7 +21,7 @@ struct Names {
     module: Segments,
     paths: Vec<Segments>,
     identifiers: BTreeSet<String>,
-    /// Each with its number of arguments, which tells reading a condition from setting one.
+    /// Each with its number of arguments, which tells reading a condition from setting one. Fields have none.
     methods: BTreeSet<(String, usize)>,
 }
 
@@ -75,6 +76,19 @@ impl Visit<'_> for Names {
     fn visit_expr_method_call(&mut self, call: &syn::ExprMethodCall) {
         self.methods.insert((call.method.to_string(), call.args.len()));
         visit::visit_expr_method_call(self, call);
+    }
+
+    /// Most macros here take expressions.
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        let arguments = call.parse_body_with(Punctuated::<syn::Expr, syn::Token![,]>::parse_terminated);
+        arguments.iter().flatten().for_each(|argument| self.visit_expr(argument));
+        visit::visit_macro(self, call);
+    }
+
+    fn visit_member(&mut self, member: &syn::Member) {
+        if let syn::Member::Named(field) = member {
+            self.methods.insert((field.to_string(), 0));
+        }
     }
 
     /// `pub(super)` imports nothing.
@@ -153,6 +167,8 @@ fn each_rule_catches_its_breach() {
         ("crate::helpers", "", "every folder is a layer"),
         ("crate::api::spec", "use crate::{text, revision::Content};", "imports run one way"),
         ("crate::engine::plan", "fn f() { super::super::common::id(); }", "imports run one way"),
+        ("crate::api", "fn f() { format!(\"{}\", crate::common::id()); }", "imports run one way"),
+        ("crate::kinds::deployment", "fn f() { status.conditions; }", "only the status reconciler reads conditions"),
         ("crate::runtime", "use crate::node::Disk;", "only cli imports node"),
         ("crate::kinds::deployment::prune", "use super::super::static_pod_set::PODS;", "kinds stand apart"),
         (

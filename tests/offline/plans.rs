@@ -318,13 +318,12 @@ fn a_pod_that_never_starts_is_given_up_and_its_claim_is_kept() {
 
 #[test]
 fn a_claim_that_cannot_lead_to_a_swap_is_given_back_but_a_swap_keeps_its_own() {
-    let stops: [Row<()>; 6] = [
+    let stops: [Row<()>; 5] = [
         ("unmanaged", |scene| scene.set["spec"]["managementState"] = json!("Unmanaged"), ()),
         ("paused", |scene| scene.set["spec"]["rollout"]["paused"] = json!(true), ()),
         ("skipped", |scene| scene.set["spec"]["rollout"]["skipNodes"] = json!(["node-1"]), ()),
         ("leaving", |scene| scene.entry(1)["leaving"] = json!(true), ()),
         ("its namespace is unseen", |scene| scene.is_visible = false, ()),
-        ("its spec is not assigned", |scene| scene.set["metadata"]["generation"] = json!(2), ()),
     ];
     for (title, stop, ()) in stops {
         for (phase, is_kept) in [("Claimed", false), ("Committing", true)] {
@@ -352,7 +351,18 @@ fn a_set_waits_for_exactly_those_of_its_group_that_can_go_on() {
     fn pause(other: &mut Scene) {
         other.set["spec"]["rollout"]["paused"] = json!(true);
     }
-    let rows: [Row<Option<&str>>; 7] = [
+    let rows: [Row<Option<&str>>; 8] = [
+        (
+            "both are swapping, and this one has room for another node",
+            |scene| {
+                scene.set["spec"]["rollout"]["maxUnavailable"] = json!(2);
+                scene.entry(2)["attempt"] = scene.entry(1)["attempt"].clone();
+                (scene.entry(2)["attempt"]["phase"], scene.entry(2)["targetRevision"]) =
+                    (json!("Committing"), json!(2));
+                scene.join("zoo", |other| other.claim("Committing"));
+            },
+            Some("zoo"),
+        ),
         ("an earlier set is rolling", |scene| scene.join("api", |_| {}), Some("api")),
         ("a later set is rolling", |scene| scene.join("zoo", |_| {}), None),
         ("an earlier set is paused", |scene| scene.join("api", pause), None),
@@ -405,9 +415,15 @@ fn a_swap_is_overdue_only_after_both_deadlines_and_both_grace_periods() {
 
 #[test]
 fn a_swap_checks_every_peer_of_a_small_set_and_a_sample_of_a_large_one() {
-    for (members, max_unavailable, checked, needed) in
-        [(3, 1, 2, 2), (17, 1, 16, 16), (17, 5, 16, 12), (200, 1, 16, 16), (200, 100, 16, 9), (200, 200, 16, 0)]
-    {
+    for (members, max_unavailable, checked, needed) in [
+        (3, 1, 2, 2),
+        (65, 1, 64, 64),
+        (65, 5, 64, 60),
+        (66, 1, 16, 16),
+        (200, 1, 16, 16),
+        (200, 100, 16, 9),
+        (200, 200, 16, 0),
+    ] {
         let mut scene = Scene::of(members);
         scene.set["spec"]["rollout"]["maxUnavailable"] = json!(max_unavailable);
         scene.claim("Claimed");

@@ -186,7 +186,12 @@ impl Process {
             }
             Some(Some(seen)) => {
                 for change in table.log.iter().take(version.try_into().unwrap()).skip(seen.try_into().unwrap()) {
-                    self.cache.update(query, change.version, &change.name, change.object.clone().map(|view| view as _));
+                    self.cache.update(
+                        query,
+                        change.version,
+                        &change.name,
+                        change.object.clone().map(|view| view as _).as_ref(),
+                    );
                 }
             }
         }

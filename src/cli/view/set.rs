@@ -6,10 +6,12 @@ use super::status::{Health, Overview, RolloutState, Row, problems};
 use crate::api::conditions::{
     AVAILABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING,
 };
-use crate::api::{Condition, ManagementState, NodeName, NodeStatus, Phase, Revision, StaticPodSet};
+use crate::api::{Condition, ManagementState, NodeName, NodeStatus, Revision, StaticPodSet};
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::budget::is_guarded;
+use crate::kinds::static_pod_set::objects::sync_pod;
 use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
+use crate::kinds::static_pod_set::state::{Goal, State};
 
 /// What the status does not say.
 #[derive(Default)]
@@ -87,8 +89,7 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
 }
 
 fn lacks_live(set: &StaticPodSet, entry: &NodeStatus) -> bool {
-    let live = set.status().publication.live.as_ref().filter(|_| set.spec.management_state == ManagementState::Managed);
-    live.is_some_and(|live| entry.installation.live_serial != Some(live.serial))
+    set.spec.management_state == ManagementState::Managed && sync_pod(set, entry).is_some()
 }
 
 fn row(set: &StaticPodSet, entry: &NodeStatus, is_guarded: bool, around: &Surroundings) -> Row {
@@ -123,12 +124,14 @@ fn row(set: &StaticPodSet, entry: &NodeStatus, is_guarded: bool, around: &Surrou
 }
 
 fn step(entry: &NodeStatus) -> Option<String> {
-    let attempt = entry.installation.attempt.as_ref()?;
-    let words = match attempt.phase {
-        Phase::Staging | Phase::Pulling | Phase::Waiting => "is staging",
-        Phase::Staged => "is staged, and waits its turn",
-        Phase::Claimed | Phase::Committing if attempt.hash.is_none() => "is removing the pod",
-        Phase::Claimed | Phase::Committing => "waits for the new pod to be healthy",
+    let words = match State::decode(&entry.installation) {
+        State::Idle | State::Unaccounted { .. } => return None,
+        State::Staging { .. } | State::Pulling { .. } | State::Waiting { .. } => "is staging",
+        State::Staged { .. } => "is staged, and waits its turn",
+        State::Claimed { work, .. } | State::Committing { work, .. } => match work.goal {
+            Goal::Remove => "is removing the pod",
+            Goal::Install(_) => "waits for the new pod to be healthy",
+        },
     };
     Some(words.into())
 }

@@ -142,7 +142,7 @@ pub fn gather<R: Publisher>(
     })
 }
 
-/// Nothing is called missing on the word of a cache alone.
+/// No spec is blocked on the word of a cache alone.
 fn refuse<R: Publisher>(
     seen: &R::Snapshot,
     plan: &mut Plan<R>,

@@ -20,6 +20,7 @@ pub(super) fn is_quiet<R: Publisher>(seen: &R::Snapshot, memory: &Drafts, plan: 
     if let Some((_, since)) = memory.edit.as_ref().filter(|(noted, _)| *noted == edit) {
         return plan.is_due(*since + R::QUIET);
     }
+    // A plan cannot write its memory, so it looks at nothing for the sake of the note.
     plan.look("note an edit", Vec::new(), move |memory, (_, now)| memory.edit = Some((edit.clone(), now)));
     false
 }

@@ -10,7 +10,9 @@ use crate::engine::Check;
 use crate::text;
 
 /// Checking every peer for every swap would make a rollout's cost grow with the square of the set's size.
-const MOST_CHECKED_PEERS: usize = 16;
+pub(super) const MOST_FULLY_CHECKED: usize = 64;
+/// How many are checked of more than that. Each costs two requests.
+pub(super) const SAMPLE: usize = 16;
 
 /// A lone node has no peer to protect, and a guard would only block its drain. With a `minAvailable` above one,
 /// being alone means that the others have been lost.
@@ -62,10 +64,10 @@ impl<'m, 'a> Peers<'m, 'a> {
     /// Those to check again. Of too many, it takes the last to be updated, which a bad revision breaks first, and
     /// needs the same share of them, rounded up.
     pub fn sample(mut self) -> Self {
-        if self.available.len() > MOST_CHECKED_PEERS {
-            self.needed = self.needed.saturating_mul(MOST_CHECKED_PEERS).div_ceil(self.available.len());
+        if self.available.len() > MOST_FULLY_CHECKED {
+            self.needed = self.needed.saturating_mul(SAMPLE).div_ceil(self.available.len());
             self.available.sort_by_key(|peer| Reverse(peer.installation.settled_time));
-            self.available.truncate(MOST_CHECKED_PEERS);
+            self.available.truncate(SAMPLE);
         }
         self
     }

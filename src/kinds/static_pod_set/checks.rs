@@ -1,9 +1,8 @@
 //! What direct reads must bear out before a set's plans act, since the cache may be behind.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
-use super::budget::is_guarded;
+use super::budget::{MOST_FULLY_CHECKED, SAMPLE, is_guarded};
 use super::member::{Member, counts};
 use super::snapshot::shares_group;
 use super::{PODS, PodView, SetSnapshot};
@@ -13,11 +12,10 @@ use crate::common::{NODES, NodeView, ObjectView, SETS};
 use crate::engine::{Check, Filter, Found, Query};
 use crate::text;
 
-/// Up to this many members, two lists cost less than reading each peer by name.
-const MOST_LISTED: usize = 64;
-
+/// The API server would refuse a selector that is not valid, or read it otherwise.
 fn selected_nodes(set: &StaticPodSet) -> Query {
-    NODES.all().only(Filter::Labels(set.spec.node_selector.query()))
+    let selector = &set.spec.node_selector;
+    NODES.all().only(selector.validate().map_or(Filter::All, |()| Filter::Labels(selector.query())))
 }
 
 /// That the selector matches the Nodes with the UIDs `added`, and not those `retired`. For any to be added, it must
@@ -51,27 +49,25 @@ pub(super) fn group_idle(seen: &SetSnapshot, group: &str) -> Check {
 
 /// That at least `needed` of these members are still available.
 pub(super) fn peers_up(seen: &SetSnapshot, peers: &[&Member], needed: usize) -> Check {
-    let set = seen.set.clone();
     let identity = |member: &&Member| {
         let (node, pod) = (member.node?, member.availability().ok()?);
         Some((node.name.clone(), node.uid.clone(), pod.name.clone()))
     };
     let peers: Vec<(NodeName, Uid, String)> = peers.iter().filter_map(identity).collect();
     let claim = format!("{needed} of {} are up", text::list(peers.iter().map(|(node, ..)| node), ", ", usize::MAX));
-    let queries = peer_queries(&set, &peers);
+    let queries = peer_queries(&seen.set, &peers);
     Check::new(format!("check that {needed} peers are up"), claim, queries, move |found: &Found| {
         let stands = |(name, uid, pod): &&(NodeName, Uid, String)| {
-            let node = found.get::<NodeView>(name.as_str());
-            let node = node.filter(|node| node.uid == *uid && set.spec.node_selector.matches(&node.labels));
+            let node = found.get::<NodeView>(name.as_str()).filter(|node| node.uid == *uid);
             node.zip(found.get(pod)).is_some_and(|(node, pod)| counts(node, pod))
         };
         peers.iter().filter(stands).count() >= needed
     })
 }
 
-fn peer_queries(set: &Arc<StaticPodSet>, peers: &[(NodeName, Uid, String)]) -> Vec<Query> {
+fn peer_queries(set: &StaticPodSet, peers: &[(NodeName, Uid, String)]) -> Vec<Query> {
     let pods = || PODS.query(set.operand_namespace());
-    if set.status().members().count() > MOST_LISTED {
+    if set.status().members().count() > MOST_FULLY_CHECKED + 1 && peers.len() <= SAMPLE {
         let each = peers.iter().flat_map(|(node, _, pod)| {
             [pods().only(Filter::Get(pod.clone())), NODES.all().only(Filter::Name(node.to_string()))]
         });

@@ -11,6 +11,7 @@ use crate::api::{ManagementState, NodeStatus, StaticPodSet};
 pub(super) fn turn_holder(seen: &SetSnapshot) -> Option<&str> {
     let (own_rank, has_claim) = (rank(&seen.set), seen.set.status().has_claim());
     let is_ahead = |other: &&StaticPodSet| match rank(other) < own_rank {
+        _ if is_swapping(other) => true,
         is_earlier if other.status().has_claim() => is_earlier || !has_claim,
         is_earlier => is_earlier && is_rolling(other),
     };
@@ -29,9 +30,12 @@ fn is_rolling(set: &StaticPodSet) -> bool {
 /// A set that is swapping comes first, then one that has begun, so that a set keeps the turn until it is done.
 fn rank(set: &StaticPodSet) -> (bool, bool, &str) {
     let status = set.status();
-    let is_swapping = status.members().any(|entry| entry.installation.is_swapping());
     let has_begun = status
         .members()
         .any(|entry| entry.installation.current_revision == status.publication.latest_available_revision);
-    (!is_swapping, !has_begun, set.name())
+    (!is_swapping(set), !has_begun, set.name())
+}
+
+fn is_swapping(set: &StaticPodSet) -> bool {
+    set.status().members().any(|entry| entry.installation.is_swapping())
 }

@@ -9,7 +9,7 @@ use super::objects::attempt_pod;
 use super::state::{Goal, State};
 use super::{PodView, SetSnapshot};
 use crate::api::labels::Role;
-use crate::api::{Installation, Moment, NodeName, NodeStatus};
+use crate::api::{Drift, Installation, Moment, NodeName, NodeStatus};
 use crate::common::NodeView;
 
 /// Nothing tells us when an administrator has put a node right, so retries never get rarer than this.
@@ -23,6 +23,11 @@ pub(super) fn backoff(failures: u32) -> Duration {
 /// direct read before a swap are judged alike.
 pub(super) fn counts(node: &NodeView, pod: &PodView) -> bool {
     node.ready && !node.cordoned && pod.ready && !pod.predates_boot(node)
+}
+
+/// The drift last reported, unless the installer has been at the node since.
+pub(super) fn drift_since<'a>(entry: &'a NodeStatus, installation: &Installation) -> Option<&'a Drift> {
+    entry.guarding.drift.as_ref().filter(|drift| Some(drift.time) > installation.settled_time)
 }
 
 /// Why a member does not count in the budget, with what can be done.

@@ -1,11 +1,11 @@
 //! Names and metadata of the objects that a set owns.
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
 
 use super::SetSnapshot;
 use crate::api::labels::Role;
-use crate::api::{Attempt, NodeName, NodeStatus, Phase, StaticPodSet};
-use crate::common::{NodeView, id, owned_by};
+use crate::api::{Attempt, NodeName, NodeStatus, Phase, StaticPodSet, Subject};
+use crate::common::{NodeView, id};
 use crate::protocol::{Order, Site, Task, pod};
 use crate::text;
 
@@ -63,8 +63,14 @@ pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
     }
 }
 
-pub(crate) fn task_pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -> Value {
-    owned_by(&*seen.set, pod::for_order(name, &Order { site: site(&seen.set, node), task }, &seen.image))
+pub(crate) fn task_pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -> Pod {
+    owned_pod(&seen.set, pod::for_order(name, &Order { site: site(&seen.set, node), task }, &seen.image))
+}
+
+/// On a guard, this is also what lets `kubectl drain` evict it without `--force`.
+pub(crate) fn owned_pod(set: &StaticPodSet, mut pod: Pod) -> Pod {
+    pod.metadata.owner_references = set.as_owner().map(|owner| vec![owner]);
+    pod
 }
 
 #[cfg(test)]

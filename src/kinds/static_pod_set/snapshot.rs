@@ -147,7 +147,9 @@ impl Kind for SetSnapshot {
     }
 
     fn fetches(world: &World, set: &StaticPodSet) -> Vec<Fetch> {
-        let attempts = set.status().members().map(|entry| entry.installation.attempt.as_ref()?.revision);
+        let at_work = set.status().members().map(|entry| &entry.installation).filter(|now| now.attempt.is_some());
+        // The old pod's grace period is part of a swap's deadline.
+        let attempts = at_work.flat_map(|now| [now.attempt.as_ref().and_then(|to| to.revision), now.current_revision]);
         revisions::fetches(world, set.into(), attempts.chain([set.status().progress.stable_revision]))
     }
 }

@@ -91,7 +91,7 @@ impl Goal {
 }
 
 impl State {
-    /// An attempt that lacks what its phase needs is dropped, but never its claim.
+    /// An attempt that lacks what its phase needs is taken for none, but its claim stands.
     pub fn decode(installation: &Installation) -> Self {
         let claim = installation.target_revision;
         let state = installation.attempt.clone().and_then(|attempt| Self::of(attempt, claim.is_some()));

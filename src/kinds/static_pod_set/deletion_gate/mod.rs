@@ -52,8 +52,7 @@ impl Reconciler for DeletionGate {
         plan.problems(DELETION_GATE_DEGRADED, problem.as_slice());
 
         let deleted = hook_members(seen, plan);
-        let is_current = seen.set.is_assigned();
-        if !is_current {
+        if !seen.set.is_assigned() {
             return;
         }
         match Departures::new(seen, &deleted, plan).release(plan).as_slice() {

@@ -5,6 +5,7 @@ use crate::api::conditions::{DRIFT_DEGRADED, urgent};
 use crate::api::labels::Role;
 use crate::api::{Drift, DriftPolicy, ManagementState, NodeStatus};
 use crate::engine::Plan;
+use crate::kinds::static_pod_set::member::drift_since;
 use crate::kinds::static_pod_set::objects::{MESSAGE_BYTES, fresh_id, pod_name};
 use crate::kinds::static_pod_set::{PODS, PodView, SetSnapshot};
 use crate::protocol::{Audit, Outcome, Report, Task};
@@ -12,14 +13,9 @@ use crate::protocol::{Audit, Outcome, Report, Task};
 /// Up to here, the longest message from every node fits in the status.
 const LARGE_SET: usize = 32;
 
-/// What was last reported, unless the installer has been at the node since.
+/// A swap replaces whatever had drifted.
 pub(super) fn recorded(entry: &NodeStatus) -> Option<&Drift> {
-    let installation = &entry.installation;
-    entry
-        .guarding
-        .drift
-        .as_ref()
-        .filter(|drift| !installation.is_swapping() && Some(drift.time) > installation.settled_time)
+    drift_since(entry, &entry.installation).filter(|_| !entry.installation.is_swapping())
 }
 
 pub(super) fn order(seen: &SetSnapshot, entry: &NodeStatus, drift: Option<&Drift>) -> Audit {

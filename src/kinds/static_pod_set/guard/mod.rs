@@ -5,7 +5,8 @@ mod drift;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::json;
 
 use super::budget::is_guarded;
 use super::objects::{budget_name, fit, fresh_id, pod_name, site, task_pod};
@@ -137,13 +138,11 @@ fn guards(seen: &SetSnapshot, plan: &mut Plan<GuardReconciler>, problems: &mut V
 }
 
 /// A guard or audit pod.
-fn resident_pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -> Value {
-    let (hash, is_guard) = (resident_hash(seen, node, task.clone()), matches!(task, Task::Guard(_)));
+fn resident_pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -> Pod {
+    let boot = matches!(task, Task::Guard(_)).then(|| (labels::BOOT.into(), node.boot_id.clone()));
+    let hash = (labels::HASH.into(), resident_hash(seen, node, task.clone()).to_string());
     let mut pod = task_pod(seen, name, node, task);
-    pod["metadata"]["annotations"] = json!({labels::HASH: hash});
-    if is_guard {
-        pod["metadata"]["annotations"][labels::BOOT] = json!(node.boot_id);
-    }
+    pod.metadata.annotations = Some(boot.into_iter().chain([hash]).collect());
     pod
 }
 

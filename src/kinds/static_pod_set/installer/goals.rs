@@ -5,12 +5,12 @@ use std::time::Duration;
 use super::machine::{Event, apply};
 use super::{Member, Plan, rules};
 use crate::api::{DriftPolicy, ManagementState};
-use crate::kinds::static_pod_set::member::backoff;
+use crate::kinds::static_pod_set::member::{backoff, drift_since};
 use crate::kinds::static_pod_set::start::{Start, may_start};
 use crate::kinds::static_pod_set::state::{Goal, State};
 use crate::protocol::Target;
 
-const PULL_PATIENCE: Duration = Duration::from_secs(20);
+const INHERITED_PULL_LIMIT: Duration = Duration::from_secs(20);
 
 pub(super) fn steer(member: &mut Member, plan: &mut Plan) {
     if member.seen.set.spec.management_state == ManagementState::Managed {
@@ -52,11 +52,9 @@ fn goal(member: &Member, plan: &mut Plan) -> Option<Goal> {
 
 fn is_to_be_repaired(member: &Member) -> bool {
     let spec = &member.seen.set.spec;
-    member.entry.guarding.drift.as_ref().is_some_and(|drift| {
+    drift_since(member.entry, &member.installation).is_some_and(|drift| {
         let is_merged = drift.manifest.as_ref().is_some_and(|file| spec.merged_manifests.contains(file));
-        drift.repairable
-            && Some(drift.time) > member.installation.settled_time
-            && (spec.drift == DriftPolicy::Repair || is_merged)
+        drift.repairable && (spec.drift == DriftPolicy::Repair || is_merged)
     })
 }
 
@@ -80,7 +78,7 @@ fn correction(member: &Member, plan: &mut Plan) -> Option<Event> {
         // A pull that never ends must not keep an inherited claim for ever: staging again learns its verdict.
         State::Pulling { inherited: true, .. } => {
             let pull = member.pod().filter(|pod| pod.lacks_image)?;
-            plan.is_due(pull.created + PULL_PATIENCE).then(redirection)
+            plan.is_due(pull.created + INHERITED_PULL_LIMIT).then(redirection)
         }
         State::Waiting { .. } => plan.is_due(member.retry_at()).then_some(Event::Restage),
         _ => None,

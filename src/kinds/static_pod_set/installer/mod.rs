@@ -71,7 +71,7 @@ impl Reconciler for Installer {
             }
             turns::swap(seen, memory, &mut members, plan);
             turns::stage(seen, &mut members, plan);
-        } else {
+        } else if !may_touch {
             // A claim that cannot lead to a swap would hold up the rest of the group for as long as that lasts.
             for member in members.iter_mut().filter(|member| matches!(member.state(), State::Claimed { .. })) {
                 apply(member, Event::Release);

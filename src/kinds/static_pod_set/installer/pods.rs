@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use k8s_openapi::api::core::v1::Pod;
 
 use super::{InstallerMemory, Member, Plan};
 use crate::api::{DriftPolicy, FallbackPolicy, Finding, Revision, labels};
-use crate::common::{NodeView, owned_by};
+use crate::common::NodeView;
 use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
-use crate::kinds::static_pod_set::objects::{attempt_pod, site, task_pod};
+use crate::kinds::static_pod_set::objects::{attempt_pod, owned_pod, site, task_pod};
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::kinds::static_pod_set::{PODS, SetSnapshot};
@@ -41,7 +41,7 @@ pub(super) fn run(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [M
 }
 
 /// `None` until the revision's content is at hand.
-fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &NodeView, name: &str) -> Option<Value> {
+fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &NodeView, name: &str) -> Option<Pod> {
     let (seen, spec) = (member.seen, &member.seen.set.spec);
     let task = match member.state() {
         State::Staging { work, .. } => {
@@ -65,7 +65,7 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
                 |image: &str| manifest.iter().flat_map(Manifest::images).any(|found| found == (image, true));
             let images: Vec<(&str, bool)> =
                 work.images.iter().map(|image| (image.as_str(), is_always(image))).collect();
-            return Some(owned_by(&*seen.set, pod::for_pull(name, &site(&seen.set, node), &images, &seen.image)));
+            return Some(owned_pod(&seen.set, pod::for_pull(name, &site(&seen.set, node), &images, &seen.image)));
         }
         State::Committing { work, ticket } => Task::Commit(Commit {
             token: ticket.token.clone(),

@@ -114,7 +114,7 @@ fn record_failure(
     report: &Report,
     plan: &mut Plan,
 ) -> bool {
-    // An earlier set's failure matters only while its manifest is still there, and its number means nothing installation.
+    // An earlier set's failure matters only while its manifest is still there, and its number means nothing now.
     let revision = (failure.set_uid == seen.set.uid()).then_some(failure.target.revision);
     let installation = &mut member.installation;
     if installation.last_failed_token.as_ref() == Some(&failure.token)

@@ -19,8 +19,8 @@ impl Reconciler for NodeStatusReconciler {
 
     fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan<Self>) {
         let status = seen.set.status();
-        // Nobody can tell which nodes an invalid selector means, so the members stay as they are.
-        let invalid = seen.set.spec.validate_selectors().err();
+        // Nobody can tell which nodes an invalid selector means, so none joins, and only a deleted one leaves.
+        let is_frozen = seen.set.spec.node_selector.validate().is_err();
         let is_selected = |node: &NodeView| seen.set.spec.node_selector.matches(&node.labels);
         let membership =
             |node: &NodeView| Membership { node_uid: Some(node.uid.clone()), node_ready: Some(node.ready) };
@@ -29,7 +29,7 @@ impl Reconciler for NodeStatusReconciler {
             let name = &entry.node_name;
             match seen.node_of(entry) {
                 // A swap that has begun still counts against the budget, selected or not.
-                Some(node) if invalid.is_some() || is_selected(node) || entry.installation.is_claimed() => {
+                Some(node) if is_frozen || is_selected(node) || entry.installation.is_claimed() => {
                     plan.nodes.insert(name.clone(), membership(node));
                 }
                 Some(_) => {
@@ -39,7 +39,6 @@ impl Reconciler for NodeStatusReconciler {
                         &format!("{name} no longer matches the selector; its static pod keeps running"),
                     );
                 }
-                None if invalid.is_some() => {}
                 None => {
                     plan.nodes.remove(name);
                     plan.event("NodeRemoved", &format!("{name} was deleted"));
@@ -50,7 +49,7 @@ impl Reconciler for NodeStatusReconciler {
         let listed: BTreeSet<&NodeName> = status.node_statuses.iter().map(|entry| &entry.node_name).collect();
         let selected = seen.nodes.values().filter(|node| is_selected(node)).count();
         // Past the limit the selector is probably wrong, so no arbitrary part of what it matches is taken.
-        let room = if invalid.is_some() || selected > MOST_NODES { 0 } else { MOST_NODES.saturating_sub(listed.len()) };
+        let room = if is_frozen || selected > MOST_NODES { 0 } else { MOST_NODES.saturating_sub(listed.len()) };
         for node in seen.nodes.values().filter(|node| is_selected(node) && !listed.contains(&node.name)).take(room) {
             plan.nodes.insert(node.name.clone(), membership(node));
             plan.event("NodeAdded", &format!("{} is now a member", node.name));
@@ -82,8 +81,9 @@ impl Reconciler for NodeStatusReconciler {
             );
             problems.insert(0, (urgent::TOO_MANY_NODES, message));
         }
-        if let Some(invalid) = invalid {
-            problems.insert(0, (urgent::INVALID_INPUT, format!("{invalid}; until then no node joins or leaves")));
+        if let Err(invalid) = seen.set.spec.validate_selectors() {
+            let meanwhile = if is_frozen { "no node joins" } else { "that override applies to no node" };
+            problems.insert(0, (urgent::INVALID_INPUT, format!("{invalid}; until then {meanwhile}")));
         } else if seen.set.spec.management_state == ManagementState::Managed && selected == 0 {
             problems.push(("NoNodes", "no Node matches spec.nodeSelector; label one, or change the selector".into()));
         }
