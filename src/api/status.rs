@@ -342,7 +342,7 @@ pub struct Drift {
     /// Identifies the changed manifest, for `spec.mergedManifests`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manifest: Option<ContentHash>,
-    /// Whether `spec.drift: Repair` would do something. It never removes a stray file.
+    /// Whether `spec.drift: Repair` would do something. It never removes a stray file, or undoes an upgrade by kubeadm.
     pub repairable: bool,
     /// When it was reported.
     pub time: Moment,

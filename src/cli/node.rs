@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::{Outcome, worker};
 use crate::api::{ContentHash, Paths};
 use crate::node::linux::{Linux, LinuxDisk};
-use crate::node::{Disk, Layout, Node, NodeState, SetFiles, SwapPhase, tasks};
+use crate::node::tasks::{self, RestoreOptions};
+use crate::node::{Disk, Layout, Node, NodeState, SetFiles, SwapPhase};
 use crate::protocol::Standing;
 use crate::text;
 
@@ -23,9 +24,8 @@ pub(super) enum Command {
     Restore {
         /// The set; may be left out if the node has only one
         set: Option<String>,
-        /// Go one further back, for a pod that passed its health gate and broke later
-        #[arg(long)]
-        previous: bool,
+        #[command(flatten)]
+        options: RestoreOptions,
         #[command(flatten)]
         place: Place,
     },
@@ -53,8 +53,8 @@ pub(super) struct Place {
 pub(super) fn run(command: Command) -> Outcome {
     match command {
         Command::Status { set, place } => place.sets(set)?.iter().try_for_each(|set| place.with_node(set, status)),
-        Command::Restore { set, previous, place } => match &place.sets(set)?[..] {
-            [set] => place.with_node(set, |node| restore(node, previous)),
+        Command::Restore { set, options, place } => match &place.sets(set)?[..] {
+            [set] => place.with_node(set, |node| restore(node, options)),
             sets => Err(format!("name the set to restore: {}", sets.join(", ")).into()),
         },
         Command::Work => worker::work(),
@@ -138,14 +138,19 @@ fn status(node: &Node) -> Outcome {
     Ok(writeln!(out)?)
 }
 
-fn restore(node: &Node, previous: bool) -> Outcome {
-    let restored = tasks::restore(node, previous)?;
+fn restore(node: &Node, options: RestoreOptions) -> Outcome {
+    let restored = tasks::restore(node, options)?;
     let (mut out, manifest) = (stdout().lock(), shown(&SetFiles::open(node)?.manifest_path()));
     if !restored.changed {
         writeln!(out, "{manifest} is already the last good manifest; --previous goes one further back.")?;
         return Ok(());
     }
-    writeln!(out, "Restored {manifest} to {}.", restored.hash)?;
+    writeln!(
+        out,
+        "Restored {manifest} to {}, which runs {}.",
+        restored.hash,
+        text::printable(&restored.images.join(", "))
+    )?;
     if let Some(copy) = restored.copy {
         writeln!(out, "The file that it replaced is now {}.", shown(&copy))?;
     }

@@ -70,7 +70,7 @@ impl Display for Difference {
     }
 }
 
-/// Each place where the pod of `theirs` is not that of `ours`.
+/// Each place where the pod of `theirs` is not that of `ours`. Images come first, since a message shows only a few.
 pub fn differences(ours: &Value, theirs: &Value) -> Vec<Difference> {
     let [ours, theirs] = [ours, theirs].map(|pod| {
         let mut pod = essence(pod);
@@ -81,6 +81,7 @@ pub fn differences(ours: &Value, theirs: &Value) -> Vec<Difference> {
     });
     let mut lines = Vec::new();
     walk("", &ours, &theirs, &mut lines);
+    lines.sort_by_key(|line| !line.path.ends_with("].image"));
     lines
 }
 

@@ -1,6 +1,7 @@
 //! Reading, comparing, expanding, patching and merging pods. The controller and the nodes run the same code.
 
 mod compare;
+mod downgrade;
 pub mod expand;
 mod file;
 mod invalid;
@@ -11,6 +12,7 @@ pub mod yaml;
 
 pub use compare::differences;
 pub(crate) use compare::template_of;
+pub use downgrade::Downgrade;
 pub use expand::{Facts, Reference};
 pub use file::{ManifestFile, Ownership};
 pub use invalid::Invalid;

@@ -138,7 +138,7 @@ impl Manifest {
             })
     }
 
-    fn list(&self, key: &str) -> impl Iterator<Item = &Value> + use<'_> {
+    pub(super) fn list(&self, key: &str) -> impl Iterator<Item = &Value> + use<'_> {
         items(&self.0["spec"][key])
     }
 }

@@ -99,4 +99,6 @@ pub enum Error {
     Kubelet(String),
     #[error("nothing to restore: {0}")]
     NothingToRestore(&'static str),
+    #[error("restoring would be {0}, which may not read the newer one's data; add --force to do it all the same")]
+    Downgrade(crate::manifest::Downgrade),
 }

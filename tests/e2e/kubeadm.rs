@@ -196,7 +196,7 @@ fn an_upgrade_keeps_our_flags_and_kubeadms_image(lab: &Lab) {
     ));
     set.settled(2);
 
-    let tag = format!("{}0", component.tag().unwrap());
+    let tag = format!("{}.99", component.tag().unwrap().rsplit_once('.').unwrap().0);
     lab.load(&component.image(&tag).unwrap()).unwrap();
     for node in lab.node_names() {
         lab.kubeadm_regenerate(&node, component, &[("v", "1")], Some(&tag)).unwrap();
@@ -217,6 +217,18 @@ fn an_upgrade_keeps_our_flags_and_kubeadms_image(lab: &Lab) {
         })
     });
     assert_eq!([&tag, "--config="].map(have), [all, 0]);
+
+    // Not even these two put the older image back.
+    set.patch(&json!({"drift": "Repair"}));
+    let refused = set.until("the reason", |status| says(status, "Degraded", "would be a downgrade"));
+    assert!(
+        !says(&refused, "Degraded", "spec.drift: Repair")
+            && refused.members().all(|entry| !entry.installation.is_claimed())
+    );
+    let refusal = lab.on_node(NODE, "node restore kube-scheduler").unwrap_err().to_string();
+    assert!(refusal.contains(&tag) && refusal.contains("--force"), "{refusal}");
+    assert_eq!([&tag, "--config="].map(have), [all, 0]);
+    set.patch(&json!({"drift": "Report"}));
 
     lab.adopt("--merge kube-scheduler");
     set.settled(4);

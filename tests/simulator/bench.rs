@@ -7,14 +7,18 @@ use serde_json::json;
 use static_pod_operator::api::{ContentHash, Revision, Token};
 use static_pod_operator::common::NodeView;
 use static_pod_operator::node::{Error, Node, NodeState, tasks};
-use static_pod_operator::protocol::{Commit, HealthGate, Outcome, Payload, Permit, Report, Site, Stage, Target};
+use static_pod_operator::protocol::{
+    Commit, HealthGate, Outcome, Payload, Permit, Report, Site, Stage, Takeover, Target,
+};
 use static_pod_operator::revision::{Content, Input, InputKind, assemble};
 
 use crate::machine::Machine;
 use crate::operand::{Behaviour, DEADLINE_SECONDS, NAMESPACE, SECRET, argument, new_set, one_file};
 
 pub const SET: &str = "web";
+pub const PREVIOUS: tasks::RestoreOptions = tasks::RestoreOptions { previous: true, force: false };
 const NO_PEERS: Permit = Permit::Budget { peers: Vec::new(), needed: 0 };
+const IMAGE: &str = "operand:1";
 const TICK_MILLIS: i64 = 1000;
 /// Far past every deadline.
 const MOST_TICKS: usize = 300;
@@ -26,14 +30,16 @@ pub struct Interrupted;
 pub struct Bench {
     pub machine: Machine,
     pub gate: HealthGate,
-    /// Whether the set has `spec.drift: Repair`.
-    pub repairs: bool,
+    pub takeover: Takeover,
+    /// That of the next revision staged.
+    pub image: &'static str,
     site: Site,
     attempts: u32,
 }
 
-fn revision(number: i32, behaviour: Behaviour) -> (Payload, Content) {
+fn revision(number: i32, behaviour: Behaviour, image: &str) -> (Payload, Content) {
     let mut set = new_set(SET);
+    set.spec.template["spec"]["containers"][0]["image"] = json!(image);
     *argument(&mut set.spec) = json!(behaviour.text(number.unsigned_abs()));
     let [config, secret] = ["settings", SECRET].map(|text| Input { data: one_file(text), ..Input::default() });
     let content =
@@ -45,7 +51,7 @@ fn revision(number: i32, behaviour: Behaviour) -> (Payload, Content) {
 }
 
 pub fn hash(number: i32, behaviour: Behaviour) -> ContentHash {
-    revision(number, behaviour).0.target.hash
+    revision(number, behaviour, IMAGE).0.target.hash
 }
 
 pub fn token_of(report: &Report) -> Option<Token> {
@@ -66,7 +72,8 @@ impl Bench {
             machine: Machine::new("n1".into(), 0, 0),
             gate: serde_json::from_value(gate).unwrap(),
             site: serde_json::from_value(site).unwrap(),
-            repairs: false,
+            takeover: Takeover::default(),
+            image: IMAGE,
             attempts: 0,
         };
         for number in 1..=revisions {
@@ -97,9 +104,9 @@ impl Bench {
     /// `None` stages the removal.
     pub fn stage(&mut self, wanted: Option<(i32, Behaviour)>) -> Result<Report, Interrupted> {
         self.attempts += 1;
-        let (mut payload, content) = wanted.map(|(number, behaviour)| revision(number, behaviour)).unzip();
+        let (mut payload, content) = wanted.map(|(number, behaviour)| revision(number, behaviour, self.image)).unzip();
         if let Some(payload) = &mut payload {
-            payload.takeover.repair = self.repairs;
+            payload.takeover = self.takeover.clone();
         }
         let order: Stage =
             serde_json::from_value(json!({"attempt": self.attempts.to_string(), "payload": payload})).unwrap();

@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use fastrand::Rng;
 use static_pod_operator::api::ContentHash;
 use static_pod_operator::node::tasks;
+use static_pod_operator::node::tasks::RestoreOptions;
 use static_pod_operator::protocol::{Outcome, Permit, Prune, Refusal};
 
-use crate::bench::{Bench, Interrupted, SET, hash, token_of};
+use crate::bench::{Bench, Interrupted, PREVIOUS, SET, hash, token_of};
 use crate::disk::Mishap;
 use crate::machine::layout;
 use crate::operand::Behaviour::{CrashLoops, Good};
@@ -37,7 +38,7 @@ fn prune(bench: &mut Bench) -> Result<(), Interrupted> {
 
 /// An interrupted `--previous` may have stepped back already, and then a plain restore finishes it.
 fn restore(bench: &mut Bench) -> Result<(), Interrupted> {
-    bench.run(|node| drop(tasks::restore(node, true).or_else(|_| tasks::restore(node, false))))
+    bench.run(|node| drop(tasks::restore(node, PREVIOUS).or_else(|_| tasks::restore(node, RestoreOptions::default()))))
 }
 
 /// Calls `check` once for each operation of the job, with the mishap having come just after it.

@@ -17,6 +17,7 @@ mod edits;
 mod faults;
 mod hand;
 mod journal;
+mod kubeadm;
 mod kubelet;
 mod machine;
 mod meddling;

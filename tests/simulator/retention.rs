@@ -5,7 +5,7 @@ use static_pod_operator::api::{FailureOutcome, Revision};
 use static_pod_operator::node::tasks;
 use static_pod_operator::protocol::Prune;
 
-use crate::bench::{Bench, SET, hash};
+use crate::bench::{Bench, PREVIOUS, SET, hash};
 use crate::edits::improve_content;
 use crate::journal::Journal;
 use crate::machine::layout;
@@ -53,7 +53,7 @@ fn with_adopted_edit() -> (Bench, Value) {
     pod["spec"]["containers"][0]["env"] = json!([{"name": "EDITED", "value": "by hand"}]);
     bench.machine.put(&layout(SET).manifest(), Some(pod.to_string().as_bytes()));
     bench.tick_until("the edited pod", Bench::is_healthy);
-    bench.repairs = true;
+    bench.takeover.repair = true;
     bench.stage(Some((2, Good))).unwrap();
     let saved = bench.state().record.last_good().cloned().unwrap();
     assert!(saved.text.contains("EDITED") && saved.hash != hash(1, Good));
@@ -69,7 +69,7 @@ fn an_adopted_edit_is_restored_only_while_the_directory_that_it_mounts_is_kept()
         bench.report(|node| tasks::prune(node, &Prune { keep })).unwrap();
         assert_eq!(bench.machine.disk.has(&layout(SET).directory(&hash(1, Good))), is_kept);
 
-        assert_eq!(bench.run(|node| tasks::restore(node, true)).unwrap().is_ok(), is_kept);
+        assert_eq!(bench.run(|node| tasks::restore(node, PREVIOUS)).unwrap().is_ok(), is_kept);
         assert_eq!(bench.machine.manifests[SET].pod == edited, is_kept);
     }
 }
@@ -81,7 +81,7 @@ fn an_adopted_edit_whose_directory_was_deleted_is_not_restored_and_the_refusal_s
     let directory = layout(SET).directory(&hash(1, Good));
     bench.run(|node| node.disk.remove(&directory)).unwrap().unwrap();
 
-    let refusal = bench.run(|node| tasks::restore(node, true)).unwrap().err().expect("a refusal");
+    let refusal = bench.run(|node| tasks::restore(node, PREVIOUS)).unwrap().err().expect("a refusal");
     assert!(refusal.to_string().contains("files are no longer on the node"), "{refusal}");
     assert_eq!(bench.live(), Some(hash(2, Good)));
 }

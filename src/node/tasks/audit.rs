@@ -42,13 +42,14 @@ impl Auditor {
 pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> Result<Option<Drift>, Error> {
     let (on_node, path) = (Layout::on_node(node.site), node.shown_manifest(&files.file_name()));
     let mut lines = Vec::new();
-    let mut manifest = None;
+    let (mut manifest, mut is_upgrade) = (None, false);
     match &files.current {
         None => lines.push(format!("{path} has been deleted")),
         Some(file) if file.hash().is_none() => {
             let known = files.state.record.baseline().and_then(Saved::manifest);
-            let shown =
-                known.zip(file.manifest.as_ref()).map(|(known, now)| differences(known.as_value(), now.as_value()));
+            let pods = known.as_ref().zip(file.manifest.as_ref());
+            is_upgrade = pods.is_some_and(|(known, now)| now.upgrade_undone_by(known).is_some());
+            let shown = pods.map(|(known, now)| differences(known.as_value(), now.as_value()));
             let shown =
                 shown.filter(|shown| !shown.is_empty()).map(|shown| format!(": {}", text::list(shown, "; ", 4)));
             lines.push(format!("{path} has been changed{}", shown.unwrap_or_default()));
@@ -83,7 +84,7 @@ pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> R
             lines.push(format!("{} has been changed or deleted", live.join(file).display()));
         }
     }
-    let repairable = !lines.is_empty();
+    let repairable = !lines.is_empty() && !is_upgrade;
     lines.extend(preflight::duplicate(node, files)?);
     let message = text::clip(&text::printable(&text::list(&lines, ". ", 5)), LONGEST_MESSAGE);
     Ok((!lines.is_empty()).then_some(Drift { message, manifest, repairable, time: Moment::default() }))

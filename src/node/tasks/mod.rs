@@ -18,7 +18,7 @@ pub use commit::commit;
 pub use inspect::check;
 pub use provision::provision;
 pub use prune::prune;
-pub use restore::{Restored, restore};
+pub use restore::{RestoreOptions, restore};
 pub use stage::stage;
 pub use survey::{Survey, survey};
 pub use sync::sync;

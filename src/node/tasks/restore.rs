@@ -3,18 +3,30 @@
 use std::path::PathBuf;
 
 use crate::api::{ContentHash, FailureOutcome, digest};
+use crate::manifest::Manifest;
 use crate::node::{Error, Node, SetFiles, SwapPhase};
 
 pub struct Restored {
     pub hash: ContentHash,
+    pub images: Vec<String>,
     /// False if that manifest was in place already.
     pub changed: bool,
     /// Where the file that was replaced now is.
     pub copy: Option<PathBuf>,
 }
 
-/// Puts back the last good manifest, or with `previous` the one before it.
-pub fn restore(node: &Node, previous: bool) -> Result<Restored, Error> {
+#[derive(Clone, Copy, Default, clap::Args)]
+pub struct RestoreOptions {
+    /// Go one further back, for a pod that passed its health gate and broke later
+    #[arg(long)]
+    pub previous: bool,
+    /// Do it even if that brings back an older image
+    #[arg(long)]
+    pub force: bool,
+}
+
+/// Puts back the last good manifest, or the one before it.
+pub fn restore(node: &Node, RestoreOptions { previous, force }: RestoreOptions) -> Result<Restored, Error> {
     let mut files = SetFiles::open(node)?;
     let record = &files.state.record;
     let good = if previous { record.previous_good() } else { record.last_good() }.cloned();
@@ -23,6 +35,15 @@ pub fn restore(node: &Node, previous: bool) -> Result<Restored, Error> {
     if !files.has_files_of(&good)? {
         return Err(Error::NothingToRestore("that pod's files are no longer on the node"));
     }
+    let restored = good.manifest();
+    // A file that is missing or damaged says nothing of what has run.
+    let latest = files.manifest().cloned().or_else(|| record.last_good()?.manifest());
+    if let Some(downgrade) = latest.zip(restored.as_ref()).and_then(|(latest, restored)| latest.downgrade_to(restored))
+        && !force
+    {
+        return Err(Error::Downgrade(downgrade));
+    }
+    let images = restored.iter().flat_map(Manifest::images).map(|(image, _)| image.into()).collect();
     let changed = !files.holds(&good);
     let mut copy = None;
     if let Some(current) = files.current.as_ref().filter(|_| changed) {
@@ -51,5 +72,5 @@ pub fn restore(node: &Node, previous: bool) -> Result<Restored, Error> {
     files.state.staged = None;
     files.save()?;
     files.reinstate(&good)?;
-    Ok(Restored { hash: good.hash, changed, copy })
+    Ok(Restored { hash: good.hash, images, changed, copy })
 }

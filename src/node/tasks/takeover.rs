@@ -2,7 +2,7 @@
 
 use crate::api::Adoption;
 use crate::manifest::{Ownership, differences};
-use crate::node::{Error, Node, SetFiles, health};
+use crate::node::{Error, Node, Saved, SetFiles, health};
 use crate::protocol::{Outcome, Payload, Refusal};
 use crate::revision::Rendered;
 use crate::text;
@@ -24,6 +24,15 @@ pub(super) fn consider(
             Refusal::Drifted,
             format!("{path} has been deleted or moved; put it back, or set spec.drift: Repair"),
         );
+    }
+    // Whatever the set allows, and also once the file has been taken over.
+    if let Some(downgrade) = files.manifest().and_then(|now| now.upgrade_undone_by(&rendered.pod.clone().into())) {
+        let reason = if files.has_history() { Refusal::Drifted } else { Refusal::ForeignManifest };
+        let fix = format!(
+            "take its changes in with `static-pod-operator adopt --merge {}`, or give the set that image",
+            site.set
+        );
+        return refused(reason, format!("kubeadm wrote {path}, and the set would be {downgrade}; {fix}"));
     }
     let Some(current) = files.current.as_ref().filter(|current| current.hash().is_none()) else { return Ok(None) };
     let Some(manifest) = &current.manifest else {
@@ -65,7 +74,9 @@ pub(super) fn consider(
             format!("{path} was not written by this operator and differs from the set; {fix}. {shown}"),
         );
     }
-    // A hand edit that broke the pod is nothing to fall back to.
-    let is_good = !is_drift || is_merged || health::may_be_serving(node.host, manifest)?;
+    // A hand edit that broke the pod is nothing to fall back to. Nor is the release that kubeadm has just replaced.
+    let last_good = files.state.record.last_good().and_then(Saved::manifest);
+    let is_upgrade = last_good.is_some_and(|good| manifest.upgrade_undone_by(&good).is_some());
+    let is_good = !is_drift || is_merged || is_upgrade || health::may_be_serving(node.host, manifest)?;
     files.adopt(None, is_good).map(|()| None)
 }

@@ -77,11 +77,9 @@ pub(super) fn condition(seen: &SetSnapshot, plan: &mut Plan<GuardReconciler>) {
     let problem = |(node, drift): (_, &Drift)| match () {
         () if drift.repairable && is_repairing => ("Repairing", format!("{node}: {}", drift.message)),
         () if drift.manifest.is_some() => {
-            let fix = format!(
-                "keep it with `static-pod-operator adopt --merge {}`, or undo it with spec.drift: Repair",
-                seen.set.name()
-            );
-            (urgent::DRIFTED, format!("{node}: {}; {fix}", drift.message))
+            let keep = format!("keep it with `static-pod-operator adopt --merge {}`", seen.set.name());
+            let undo = if drift.repairable { ", or undo it with spec.drift: Repair" } else { "" };
+            (urgent::DRIFTED, format!("{node}: {}; {keep}{undo}", drift.message))
         }
         () if drift.repairable => {
             (urgent::DRIFTED, format!("{node}: {}; undo it with spec.drift: Repair", drift.message))
