@@ -60,6 +60,16 @@ impl Condition {
     pub fn is_true(&self) -> bool {
         self.status == ConditionStatus::True
     }
+
+    /// Whether it says that a reconciler keeps trying in vain, and not that the spec is wrong.
+    pub(crate) fn is_retrying(&self) -> bool {
+        self.is_true() && [REQUEST_FAILED, UNCONFIRMED].contains(&self.reason.as_str())
+    }
+
+    /// Whether it holds for a reason that trying again will not cure.
+    pub(crate) fn is_refusal(&self) -> bool {
+        self.is_true() && !self.is_retrying()
+    }
 }
 
 /// Enough pods or Machines are ready.

@@ -143,13 +143,6 @@ impl InputSpec {
     }
 }
 
-impl ObjectRef {
-    /// The group, which is empty for the core API, and the version.
-    pub fn group_version(&self) -> (&str, &str) {
-        self.api_version.split_once('/').unwrap_or(("", &self.api_version))
-    }
-}
-
 impl Display for ObjectRef {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match &self.namespace {

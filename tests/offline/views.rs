@@ -66,6 +66,7 @@ fn a_status_ends_a_watch_only_when_it_is_about_the_last_edit() {
         (vec![degraded("InvalidInput")], true, RolloutState::Blocked),
         (vec![degraded("InvalidInput"), ("/status/conditions/4/status", json!("True"))], true, RolloutState::Pending),
         (vec![degraded("RequestFailed")], true, RolloutState::Pending),
+        (vec![degraded("Unconfirmed")], true, RolloutState::Pending),
         (vec![resting("Paused")], false, RolloutState::Paused),
         (vec![resting("Capped")], false, RolloutState::Complete),
         (vec![resting("NoNodes")], false, RolloutState::Blocked),

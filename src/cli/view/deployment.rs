@@ -56,8 +56,7 @@ fn state(object: &RevisionedDeployment, has_new_inputs: bool) -> (RolloutState, 
     let Some(rollout) = object.condition(DEPLOYMENT_PROGRESSING).filter(|_| is_seen) else { return unseen() };
     let holds = |kind: &str| object.condition(kind).is_some_and(Condition::is_true);
     let reason = |kind: &str| object.condition(kind).filter(|said| said.is_true()).map(|said| said.reason.as_str());
-    // A request that fails is tried again, so it blocks nothing.
-    let is_refused = reason(REVISION_CONTROLLER_DEGRADED).is_some_and(|reason| reason != "RequestFailed");
+    let is_refused = object.condition(REVISION_CONTROLLER_DEGRADED).is_some_and(Condition::is_refusal);
     // The rest of the message goes on to single pods, which have rows of their own.
     let count = rollout.message.split("; ").next().unwrap_or_default().to_owned();
     match (rollout.reason.as_str(), reason(DEPLOYMENT_DEGRADED)) {

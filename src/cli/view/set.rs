@@ -49,11 +49,8 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
         && status.progress.observed_revision == status.publication.latest_available_revision;
     let Some(installer) = status.condition(NODE_INSTALLER_PROGRESSING).filter(|_| is_seen) else { return unseen() };
     let holds = |kind: &str| status.condition(kind).is_some_and(Condition::is_true);
-    // A request that fails is tried again, so it blocks nothing. Nor does a refusal that stands only until the
-    // corrected revision, which has been announced, is made.
-    let is_refused = status
-        .condition(REVISION_CONTROLLER_DEGRADED)
-        .is_some_and(|said| said.is_true() && said.reason != "RequestFailed")
+    // A refusal blocks nothing if it stands only until the corrected revision, which has been announced, is made.
+    let is_refused = status.condition(REVISION_CONTROLLER_DEGRADED).is_some_and(Condition::is_refusal)
         && !holds(REVISION_CONTROLLER_PROGRESSING);
     let is_managed = set.spec.management_state == ManagementState::Managed;
     // The rest of the message goes on to single nodes, which have rows of their own.

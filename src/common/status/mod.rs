@@ -10,8 +10,8 @@ use std::time::Duration;
 use self::cluster_operator::mirror;
 pub use self::cluster_operator::{CLUSTER_OPERATORS, ClusterOperatorState, concerns, watch};
 use crate::api::conditions::{
-    AS_EXPECTED, AVAILABLE, CLUSTER_OPERATOR_DEGRADED, DEGRADED, PROGRESSING, REQUEST_FAILED,
-    REVISION_CONTROLLER_PROGRESSING, UNCONFIRMED, UPGRADEABLE, urgent,
+    AS_EXPECTED, AVAILABLE, CLUSTER_OPERATOR_DEGRADED, DEGRADED, PROGRESSING, REVISION_CONTROLLER_PROGRESSING,
+    UPGRADEABLE, urgent,
 };
 use crate::api::{Condition, ConditionStatus, Observation, Revision};
 use crate::engine::{Kind, Part, Plan, Reconciler, Snapshot};
@@ -71,7 +71,7 @@ fn fold_early<R: Reconciler<Snapshot: Folded, Fields = Observation>>(seen: &R::S
     let parts = || subject.conditions().iter().filter(is_current);
     let is_coming =
         plan.observed_generation.is_some() && parts().any(|part| part.kind == REVISION_CONTROLLER_PROGRESSING);
-    let is_stuck = parts().any(|part| [REQUEST_FAILED, UNCONFIRMED].contains(&part.reason.as_str()));
+    let is_stuck = parts().any(Condition::is_retrying);
     if is_coming {
         fold(seen, PROGRESSING, plan);
     }
