@@ -872,7 +872,7 @@ spec:
                           description: Which files, and how.
                           type: string
                         repairable:
-                          description: "Whether `spec.drift: Repair` would do something. It never removes a stray file."
+                          description: "Whether `spec.drift: Repair` would do something. It never removes a stray file, or undoes an upgrade by kubeadm."
                           type: boolean
                         time:
                           description: When it was reported.

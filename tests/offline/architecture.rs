@@ -131,10 +131,12 @@ fn breaches(module: &str, text: &str) -> BTreeSet<&'static str> {
         .any(|kind| names.identifiers.contains(*kind));
     rules.push((here[0] == "engine" && names_a_kind, "the engine names no kind"));
     let is_planner = ["kinds", "common"].contains(&here[0]) && !here.starts_with(&["common", "status"]);
+    // A view of a Node or a pod reads that object's conditions, which are not ours.
+    let is_view = names.identifiers.contains("from_object");
     let reads_conditions = [("condition", 1), ("conditions", 0), ("is_true", 0)]
         .iter()
         .any(|(method, arguments)| names.methods.contains(&((*method).into(), *arguments)));
-    rules.push((is_planner && reads_conditions, "only the status reconciler reads conditions"));
+    rules.push((is_planner && !is_view && reads_conditions, "only the status reconciler reads conditions"));
     rules.into_iter().filter_map(|(is_broken, rule)| is_broken.then_some(rule)).collect()
 }
 

@@ -28,7 +28,7 @@ fn upgraded(revisions: i32, behaviour: Behaviour) -> (Bench, Value) {
     let labels = json!({"tier": "control-plane", "component": "kube-apiserver"});
     let pod = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": SET, "namespace": NAMESPACE, "labels": labels},
-        "spec": {"hostNetwork": true, "containers": [container]},
+        "spec": {"hostNetwork": true, "containers": [container], "volumes": []},
     });
     bench.machine.put(&layout(SET).manifest(), Some(pod.to_string().as_bytes()));
     bench.tick_until("kubeadm's pod", |bench| bench.machine.is_in_step(SET));

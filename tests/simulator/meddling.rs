@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use serde_json::{Value, json};
-use static_pod_operator::api::{Adoption, Condition, DriftPolicy, ManagementState, NodeName, StaticPodSetSpec};
+use static_pod_operator::api::{Adoption, Condition, DriftPolicy, ManagementState, NodeName, Phase, StaticPodSetSpec};
 
 use crate::faults::{Action, some_node};
 use crate::hand::{COPY_SUFFIX, Change, EDIT_MARK, Place};
@@ -171,7 +171,8 @@ fn stranger(machine: &Machine, set: &str) -> Option<PathBuf> {
 /// Each node on which something is amiss must be Degraded for one of the files at fault.
 pub fn is_all_reported(sim: &Simulation) -> Result<(), String> {
     for set in sim.cluster.api.sets.all().filter(|set| set.spec.management_state == ManagementState::Managed) {
-        let is_degraded = set.status().condition("Degraded").is_some_and(Condition::is_true);
+        let [is_degraded, is_progressing] =
+            ["Degraded", "Progressing"].map(|kind| set.status().condition(kind).is_some_and(Condition::is_true));
         for (name, node) in &sim.nodes {
             let drifted = node.machine.drift(set.name()).map(|change| change.path.clone());
             let paths: Vec<PathBuf> = drifted.chain(stranger(&node.machine, set.name())).collect();
@@ -180,7 +181,12 @@ pub fn is_all_reported(sim: &Simulation) -> Result<(), String> {
             let setback = entry.and_then(|entry| Some(&entry.installation.attempt.as_ref()?.setback.as_ref()?.message));
             let is_named =
                 |path: &PathBuf| drift.into_iter().chain(setback).any(|said| said.contains(path.to_str().unwrap()));
-            if !(paths.is_empty() || (is_degraded && paths.iter().any(is_named))) {
+            // Staging under `Repair` takes an edit over. From then on the node is an outdated one that waits its turn.
+            let is_being_repaired = is_progressing
+                && entry.is_some_and(|entry| {
+                    entry.installation.current_revision.is_none() && entry.installation.phase() == Some(Phase::Staged)
+                });
+            if !(paths.is_empty() || is_being_repaired || (is_degraded && paths.iter().any(is_named))) {
                 return Err(format!("expected that {paths:?} on {name} is reported"));
             }
         }

@@ -130,6 +130,8 @@ fn a_set_waits_for_exactly_those_of_its_group_that_can_go_on() {
                 scene.entry(2)["attempt"] = scene.entry(1)["attempt"].clone();
                 (scene.entry(2)["attempt"]["phase"], scene.entry(2)["targetRevision"]) =
                     (json!("Committing"), json!(2));
+                // Long enough for the wait to be named.
+                scene.entry(2)["attempt"]["since"] = json!(Moment(NOW.0 - 60_000));
                 scene.join("zoo", |other| other.claim("Committing"));
             },
             Some("zoo"),
