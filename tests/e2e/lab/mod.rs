@@ -43,6 +43,20 @@ impl Deref for Lab {
     }
 }
 
+/// A kubelet that crashes is started again at once, and would otherwise show only as a test that fails now and then.
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            return;
+        }
+        for log in std::fs::read_dir(self.logs_dir()).unwrap().map(|entry| entry.unwrap().path()) {
+            let text = String::from_utf8_lossy(&std::fs::read(&log).unwrap()).into_owned();
+            let crash = text.split_once("\npanic: ").filter(|(_, trace)| trace.contains("kubernetes/pkg/kubelet"));
+            assert_eq!(crash.map(|(_, trace)| trace.lines().take(20).collect::<Vec<_>>()), None, "{}", log.display());
+        }
+    }
+}
+
 pub fn project(path: &str) -> String {
     format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))
 }
