@@ -69,8 +69,7 @@ fn run(command: Command) -> Result<ExitCode> {
             let resident = Resident::claim()?;
             let cluster = Cluster::boot(if kubeadm { Options::kubeadm() } else { Options::nodes(nodes) })?;
             image.iter().try_for_each(|archive| cluster.load_image(archive))?;
-            resident::publish(&cluster)?;
-            resident.keep(cluster)?;
+            resident.keep(cluster, resident::publish)?;
         }
         Command::Down => resident::down()?,
         Command::Bench(options) => bench::run(&options)?,
@@ -78,9 +77,10 @@ fn run(command: Command) -> Result<ExitCode> {
             let resident = Resident::claim()?;
             let tether = background::Tether::attach();
             let demo = demo::run(simulate)?;
-            resident::publish(&demo.cluster)?;
-            tether.detach()?;
-            resident.keep(demo)?;
+            resident.keep(demo, |demo| {
+                resident::publish(&demo.cluster)?;
+                tether.detach()
+            })?;
         }
         Command::Demo { keep: true, simulate: true, .. } => {
             return background::spawn(&["demo", "--stay", "--simulate"]);

@@ -15,7 +15,7 @@ use std::{
 use testbed::{Cluster, During};
 use tokio::{
     runtime::Builder,
-    signal::unix::{SignalKind, signal},
+    signal::unix::{Signal, SignalKind, signal},
 };
 
 use crate::error::{Error, Result};
@@ -42,10 +42,14 @@ impl Resident {
         Ok(Self { listener, _lock: lock })
     }
 
-    /// Returns after `down` or a signal, with the cluster gone.
-    pub fn keep<C>(self, cluster: C) -> Result<()> {
+    /// Returns after `down` or a signal, with the cluster gone. `announce` runs once no signal can be lost: a process
+    /// that a script started in the background ignores Ctrl-C until it listens for it.
+    pub fn keep<C>(self, cluster: C, announce: impl FnOnce(&C) -> Result<()>) -> Result<()> {
         let runtime = Builder::new_current_thread().enable_io().build().during("start a runtime")?;
-        let caller = runtime.block_on(self.dismissal()).during("wait for `down`")?;
+        let listen = async { io::Result::Ok([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]) };
+        let signals = runtime.block_on(listen).during("listen for signals")?;
+        announce(&cluster)?;
+        let caller = runtime.block_on(self.dismissal(signals)).during("wait for `down`")?;
         drop(cluster);
         drop(self);
         // Hanging up is what tells `down` that all is gone.
@@ -53,10 +57,12 @@ impl Resident {
         Ok(())
     }
 
-    async fn dismissal(&self) -> io::Result<Option<tokio::net::UnixStream>> {
+    async fn dismissal(
+        &self,
+        [mut interrupt, mut terminate]: [Signal; 2],
+    ) -> io::Result<Option<tokio::net::UnixStream>> {
         self.listener.set_nonblocking(true)?;
         let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;
-        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         tokio::select! {
             accepted = listener.accept() => Ok(Some(accepted?.0)),
             _ = interrupt.recv() => Ok(None),
