@@ -23,7 +23,7 @@ jobs:
       matrix:
         include:
         - {name: lint, command: make lint && target/tools/bin/cargo-deny check advisories}
-        - {name: test, command: make test}
+        - {name: test, command: SIMULATOR_SEEDS=2000 make test}
         - {name: long, command: "make test-full ARGS='-- --ignored'"}
         - {name: install, command: scripts/check-package --install}
     steps:

@@ -3,7 +3,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use semver::Version;
+use semver::{Prerelease, Version};
 
 use super::Manifest;
 
@@ -25,7 +25,17 @@ impl Display for Downgrade {
 fn version(image: &str) -> Option<Version> {
     let (_, tag) = image.split('@').next()?.rsplit('/').next()?.split_once(':')?;
     // A tag cannot have a plus sign, so kubeadm writes an underscore.
-    tag.strip_prefix('v').unwrap_or(tag).replacen('_', "+", 1).parse().ok()
+    let mut version: Version = tag.strip_prefix('v').unwrap_or(tag).replacen('_', "+", 1).parse().ok()?;
+    // Any other suffix, such as `-0` or `-fips`, names a build of that release.
+    if !["alpha", "beta", "rc"].iter().any(|stage| version.pre.starts_with(stage)) {
+        version.pre = Prerelease::EMPTY;
+    }
+    Some(version)
+}
+
+/// Another major version is another program's, such as a scheduler with plugins.
+fn is_older(image: &str, than: &str) -> bool {
+    version(image).zip(version(than)).is_some_and(|(a, b)| a.major == b.major && a.cmp_precedence(&b).is_lt())
 }
 
 impl Manifest {
@@ -49,7 +59,7 @@ impl Manifest {
         self.named_images().find_map(|(name, from)| {
             let (_, to) =
                 next.named_images().find(|(other, _)| *other == name || (is_alone(self) && is_alone(next)))?;
-            version(to)?.cmp_precedence(&version(from)?).is_lt().then(|| Downgrade { from: from.into(), to: to.into() })
+            is_older(to, from).then(|| Downgrade { from: from.into(), to: to.into() })
         })
     }
 
@@ -84,6 +94,9 @@ mod tests {
             ("k8s/etcd:3.6.4-0", "k8s/etcd:3.6.4-0", false),
             ("k8s/etcd:3.6.4-0", "mirror:5000/etcd", false),
             ("k8s/etcd:3.6.4-0", "k8s/etcd@sha256:00", false),
+            ("k8s/api:v1.34.3", "k8s/api:v1.34.3-fips", false),
+            ("k8s/api:v1.34.3", "k8s/api:v1.33.4-fips", true),
+            ("k8s/scheduler:v1.34.3", "plugins/scheduler:v0.34.1", false),
             ("k8s/etcd:latest", "k8s/etcd:3.5.21-0", false),
         ] {
             let found = pod(&[("a", from)]).upgrade_undone_by(&pod(&[("a", to)]));

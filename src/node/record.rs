@@ -78,6 +78,12 @@ impl ManifestRecord {
         self.other_owner.text.as_deref()
     }
 
+    /// Whether it would be the other owner who has taken a missing file away, and not a removal that was cut short.
+    pub(super) fn expects_file(&self) -> bool {
+        let is_removing = self.adopted.is_some() && self.last_good.is_none();
+        self.other_owner.text.is_some() && !is_removing
+    }
+
     /// Adds what the node knows of a file to what its marks say. A takeover outranks the seal, since one of our own
     /// files is taken over as other content when its pod must restart.
     pub(super) fn recognise(&self, mut file: ManifestFile) -> ManifestFile {
@@ -135,6 +141,7 @@ impl ManifestRecord {
     /// The pod is to go, with no way back. An adopted file must still be known as ours until it has gone.
     pub(super) fn removing(&mut self, file: Option<&ManifestFile>) {
         (self.adopted, self.last_good, self.previous_good) = (file.and_then(Saved::of), None, None);
+        self.other_owner.text.take_if(|_| file.is_none());
     }
 }
 
@@ -164,6 +171,17 @@ mod tests {
         record.swapped(false);
         assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Unmarked);
         assert_eq!(record.other_owners_text(), Some(THEIRS));
+    }
+
+    #[test]
+    fn a_file_that_the_set_was_removing_is_not_missed() {
+        let mut record = ManifestRecord::default();
+        record.adopt(&file(THEIRS), Some(ContentHash::of(b"content")), true);
+        assert!(record.expects_file());
+        record.removing(Some(&record.recognise(file(THEIRS))));
+        assert!(!record.expects_file());
+        record.removing(None);
+        assert!(!record.expects_file());
     }
 
     #[test]

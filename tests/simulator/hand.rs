@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use serde_json::json;
 
-use crate::machine::Machine;
+use crate::machine::{Author, Definition, Machine};
 
 /// The annotation that tells the model a manifest is an edit.
 pub const EDIT_MARK: &str = "example.com/edit";
@@ -33,7 +33,14 @@ pub struct Change {
 impl Change {
     pub fn lasts(&self, machine: &Machine) -> bool {
         let has_place = !matches!(&self.place, Place::Volume(volume) if !machine.disk.has(volume));
-        has_place && machine.disk.peek(&self.path) == self.after
+        // After a removal, the set's next manifest may have another name than the one that was deleted.
+        let is_elsewhere = |now: &Rc<Definition>| {
+            now.path != self.path
+                && now.path.extension().is_some_and(|end| end == "yaml")
+                && now.author == Author::Operator
+        };
+        let is_superseded = self.place == Place::Manifest && machine.manifests.get(&self.set).is_some_and(is_elsewhere);
+        has_place && !is_superseded && machine.disk.peek(&self.path) == self.after
     }
 }
 

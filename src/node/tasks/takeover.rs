@@ -19,7 +19,7 @@ pub(super) fn consider(
     let path = node.shown_manifest(&files.file_name());
     let refused = |reason: Refusal, message: String| Ok(Some(Outcome::refused(reason, message)));
     // Moving the file out for a while is how people restart such a pod, or restore an etcd. It may come back newer.
-    if files.current.is_none() && files.state.record.other_owners_text().is_some() && !payload.takeover.repair {
+    if files.current.is_none() && files.state.record.expects_file() && !payload.takeover.repair {
         return refused(
             Refusal::Drifted,
             format!("{path} has been deleted or moved; put it back, or set spec.drift: Repair"),
@@ -28,10 +28,11 @@ pub(super) fn consider(
     // Whatever the set allows, and also once the file has been taken over.
     if let Some(downgrade) = files.manifest().and_then(|now| now.upgrade_undone_by(&rendered.pod.clone().into())) {
         let reason = if files.has_history() { Refusal::Drifted } else { Refusal::ForeignManifest };
-        let fix = format!(
-            "take its changes in with `static-pod-operator adopt --merge {}`, or give the set that image",
-            site.set
-        );
+        let fix = if files.has_history() && files.is_foreign() {
+            format!("keep the upgrade with `static-pod-operator adopt --merge {}`", site.set)
+        } else {
+            "give the set kubeadm's image, or a newer one".into()
+        };
         return refused(reason, format!("kubeadm wrote {path}, and the set would be {downgrade}; {fix}"));
     }
     let Some(current) = files.current.as_ref().filter(|current| current.hash().is_none()) else { return Ok(None) };

@@ -89,7 +89,15 @@ fn a_pod_that_never_starts_is_given_up_and_its_claim_is_kept() {
 
 #[test]
 fn a_claim_that_cannot_lead_to_a_swap_is_given_back_but_a_swap_keeps_its_own() {
-    let stops: [Row<()>; 5] = [
+    let stops: [Row<()>; 6] = [
+        (
+            "its spec is still not assigned",
+            |scene| {
+                scene.set["metadata"]["generation"] = json!(2);
+                scene.entry(1)["attempt"]["since"] = json!(Moment(NOW.0 - 30_000));
+            },
+            (),
+        ),
         ("unmanaged", |scene| scene.set["spec"]["managementState"] = json!("Unmanaged"), ()),
         ("paused", |scene| scene.set["spec"]["rollout"]["paused"] = json!(true), ()),
         ("skipped", |scene| scene.set["spec"]["rollout"]["skipNodes"] = json!(["node-1"]), ()),
@@ -214,4 +222,18 @@ fn a_swap_checks_every_peer_of_a_small_set_and_a_sample_of_a_large_one() {
         assert_eq!((peers.len(), &budget["needed"]), (checked, &json!(needed)), "{case}");
         assert!(peers.iter().any(|peer| peer["node"] == format!("node-{members}")), "{case}: the last to be updated");
     }
+}
+
+#[test]
+fn an_edit_of_an_adopted_manifest_does_not_make_it_less_adopted() {
+    let mut scene = Scene::new();
+    (scene.entry(1)["adopted"], scene.entry(1)["attempt"]["phase"]) = (json!(true), json!("Staging"));
+    scene.run("stage", "Succeeded", 1);
+    let refused = json!({"refused": {"reason": "Drifted", "message": "edited"}});
+    let report = json!({"formatVersion": 1, "outcome": refused, "standing": "foreign"}).to_string();
+    let state = json!({"terminated": {"exitCode": 0, "message": report}});
+    scene.pods[0]["status"]["containerStatuses"] = json!([{"name": "stage", "state": state}]);
+    let (status, _) = scene.plan("installer");
+    let entry = &status["nodeStatuses"][0];
+    assert_eq!([&entry["attempt"]["setback"]["reason"], &entry["adopted"]], [&json!("Drifted"), &json!(true)]);
 }

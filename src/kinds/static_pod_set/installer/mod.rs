@@ -13,6 +13,8 @@ mod pods;
 mod reports;
 mod turns;
 
+use std::time::Duration;
+
 use self::machine::{Event, apply};
 use super::lease::Leases;
 use super::member::Member;
@@ -26,6 +28,9 @@ use crate::api::conditions::{
 use crate::api::{Installation, ManagementState, Progress};
 use crate::common::Visibility;
 use crate::engine::{Answers, Reconciler};
+
+/// An edit is assigned within seconds, unless another reconciler is stuck.
+const ASSIGNMENT_PATIENCE: Duration = Duration::from_secs(30);
 
 type Plan<'a> = crate::engine::Plan<'a, Installer>;
 
@@ -71,10 +76,14 @@ impl Reconciler for Installer {
             }
             turns::swap(seen, memory, &mut members, plan);
             turns::stage(seen, &mut members, plan);
-        } else if !may_touch {
+        } else {
             // A claim that cannot lead to a swap would hold up the rest of the group for as long as that lasts.
-            for member in members.iter_mut().filter(|member| matches!(member.state(), State::Claimed { .. })) {
-                apply(member, Event::Release);
+            for member in &mut members {
+                if let State::Claimed { work, .. } = member.state()
+                    && (!may_touch || plan.is_due(work.since + ASSIGNMENT_PATIENCE))
+                {
+                    apply(member, Event::Release);
+                }
             }
         }
         if may_touch {

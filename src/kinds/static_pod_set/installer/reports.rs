@@ -143,7 +143,10 @@ fn record_standing(seen: &SetSnapshot, member: &mut Member, report: &Report) {
     if installation.is_claimed() {
         installation.settled_time = Some(seen.now);
     }
-    installation.adopted = report.adopted;
+    // An edit may be undone on the node, and no report would then say that the file is the adopted one again.
+    if *standing != Standing::Foreign {
+        installation.adopted = report.adopted;
+    }
     match standing {
         Standing::Settled(hash) if installation.current_hash.as_ref() != Some(hash) => {
             installation.current_hash = Some(hash.clone());
