@@ -47,6 +47,24 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: static-p
 subjects:
 - {kind: ServiceAccount, name: static-pod-operator, namespace: static-pod-operator}
 ---
+# Keeps a set's flags through `kubeadm upgrade` and `kubeadm join`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: static-pod-operator-kubeadm
+  namespace: kube-system
+rules:
+- {apiGroups: [""], resources: [configmaps], resourceNames: [kubeadm-config], verbs: [patch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: static-pod-operator-kubeadm
+  namespace: kube-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: static-pod-operator-kubeadm}
+subjects:
+- {kind: ServiceAccount, name: static-pod-operator, namespace: static-pod-operator}
+---
 # Leader election, and reading its own image.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

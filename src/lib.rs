@@ -29,6 +29,8 @@ pub mod engine;
 #[doc(hidden)]
 pub mod kinds;
 #[doc(hidden)]
+pub mod kubeadm;
+#[doc(hidden)]
 pub mod manifest;
 #[doc(hidden)]
 pub mod node;

@@ -16,7 +16,7 @@
   value: {name: audit-log, mountPath: /var/log/audit}
 - op: add
   path: /spec/template/spec/volumes/-
-  value: {name: audit-policy, configMap: {name: audit-policy}}
+  value: {name: audit-policy, configMap: {name: audit}}
 - op: add
   path: /spec/template/spec/volumes/-
   value: {name: audit-log, hostPath: {path: /var/log/kubernetes/audit, type: DirectoryOrCreate}}

@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: audit-policy
+  name: audit
   namespace: kube-system
 data:
   policy.yaml: |

@@ -18,6 +18,9 @@ pub struct Attempt {
     /// That revision's hash on this node. Absent when the pod is being removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hash: Option<ContentHash>,
+    /// Whether the node has had that content before, and is to run it again from its own disk, with no Secret.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restoring: bool,
     /// Staging writes the files and checks the node. Pulling fetches images. Staged waits for its turn. Claimed
     /// evicts the guard. Committing swaps the manifest and awaits the verdict. Waiting backs off after a setback.
     pub phase: Phase,
@@ -132,6 +135,12 @@ pub enum Refusal {
     ImageMissing,
     /// The watchdog did not start, so nothing could have undone the swap.
     WatchdogNotStarted,
+    /// An overlay has no manifest to change, or does not fit the one that is there.
+    OverlayUnfit,
+    /// kubeadm is running on the node.
+    KubeadmAtWork,
+    /// The node no longer has the content that it was to restore.
+    ContentMissing,
     /// The token has been voided.
     Superseded,
     /// The node is no longer as the permit assumed.
@@ -141,10 +150,20 @@ pub enum Refusal {
 impl SetbackReason {
     /// Whether staging finds it, and only a person can put it right.
     pub(crate) fn is_preflight(&self) -> bool {
-        use Refusal::{DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing};
+        use Refusal::{
+            DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing, OverlayUnfit,
+        };
         matches!(
             self,
-            Self::Refused(ForeignManifest | Drifted | DuplicateManifest | HostPathMissing | DiskFull | ImageMissing)
+            Self::Refused(
+                ForeignManifest
+                    | Drifted
+                    | DuplicateManifest
+                    | HostPathMissing
+                    | DiskFull
+                    | ImageMissing
+                    | OverlayUnfit
+            )
         )
     }
 }

@@ -109,6 +109,10 @@ pub const DRIFT_DEGRADED: &str = "StaticPodDriftDegraded";
 pub const PRUNE_CONTROLLER_DEGRADED: &str = "PruneControllerDegraded";
 /// A guard pod does not run.
 pub const GUARD_CONTROLLER_DEGRADED: &str = "GuardControllerDegraded";
+/// kubeadm's configuration cannot be read or written.
+pub const KUBEADM_DEGRADED: &str = "KubeadmDegraded";
+/// `kubeadm upgrade` would start the pod with all its flags, variables and files.
+pub const KUBEADM_UPGRADEABLE: &str = "KubeadmUpgradeable";
 /// The status cannot be published as a ClusterOperator.
 pub const CLUSTER_OPERATOR_DEGRADED: &str = "ClusterOperatorDegraded";
 /// The deletion gate cannot hold Machines.

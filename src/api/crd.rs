@@ -3,6 +3,7 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
+use super::spec::DEFAULT_NAMESPACE;
 use super::{RevisionedDeployment, StaticPodSet, is_dns_label, selector};
 
 /// The most characters in the name of a set. It leaves room in a 63-character label and in the names of
@@ -36,6 +37,13 @@ pub fn definition() -> Result<Value, serde_json::Error> {
     let root = &mut version["schema"]["openAPIV3Schema"];
     root["x-kubernetes-validations"] = name_rule();
     selector::add_rules(&mut root["properties"]["spec"]["properties"]["nodeSelector"]);
+    root["properties"]["spec"]["x-kubernetes-validations"] = json!([
+        {"rule": "has(self.template) != has(self.overlay)", "message": "give either template or overlay"},
+        {
+            "rule": format!("!(has(self.overlay) || has(oldSelf.overlay)) || {} == {}", namespace("self"), namespace("oldSelf")),
+            "message": "the namespace cannot be changed; set managementState to Removed, then create the set anew",
+        },
+    ]);
     root["properties"]["spec"]["properties"]["rollout"]["x-kubernetes-validations"] = json!([{
         "rule": "self.minReadySeconds < self.deadlineSeconds",
         "message": "deadlineSeconds must be greater than minReadySeconds",
@@ -69,6 +77,13 @@ pub fn deployment_definition() -> Result<Value, serde_json::Error> {
         fields.retain(|name, _| !["live", "oneWayRevision"].contains(&name.as_str()));
     }
     Ok(crd)
+}
+
+/// [`StaticPodSet::operand_namespace`] in CEL, which reserves the word.
+fn namespace(spec: &str) -> String {
+    format!(
+        "({spec}.?overlay.?__namespace__.orValue({spec}.?template.?metadata.?__namespace__.orValue('{DEFAULT_NAMESPACE}')))"
+    )
 }
 
 fn name_rule() -> Value {

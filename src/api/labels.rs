@@ -22,6 +22,8 @@ pub const TOKEN: &str = "staticpod.dev/token";
 /// Annotation on a static pod: a hash of the rest of its manifest, by which an edit is noticed. On a Deployment:
 /// a hash of the spec that was written, and the generation that it got.
 pub const SEAL: &str = "staticpod.dev/seal";
+/// Annotation on a static pod: the fingerprint of the owner's manifest that it was made from.
+pub const BASE: &str = "staticpod.dev/base";
 /// Annotation on a mirror pod: changed to make the kubelet look at the pod again.
 pub const NUDGED: &str = "staticpod.dev/nudged";
 /// Label on a Machine: the ControlPlaneSet that has adopted or made it.

@@ -9,6 +9,7 @@ mod history;
 mod inputs;
 pub mod labels;
 mod names;
+mod overlay;
 mod overrides;
 mod selector;
 mod spec;
@@ -27,6 +28,7 @@ pub use history::{RolloutOutcome, RolloutRecord};
 pub use inputs::{CopySource, InputKind, InputSpec, InputState, InputStatus, ObjectRef};
 pub use names::{ContentHash, NodeName, Revision, Token, Uid, digest};
 pub(crate) use names::{is_dns_label, is_dns_subdomain};
+pub use overlay::{Mount, Overlay};
 pub use overrides::Override;
 pub use selector::{InvalidSelector, NodeSelector};
 pub use spec::{
@@ -34,8 +36,8 @@ pub use spec::{
     StaticPodSet, StaticPodSetSpec,
 };
 pub use status::{
-    Departure, Desire, Drift, FailureOutcome, GuardRecord, Guarding, Installation, LiveContent, MOST_NODES, Membership,
-    NodeStatus, Observation, Progress, Publication, Retention, Selection, StaticPodSetStatus,
+    Carriage, Departure, Desire, Drift, FailureOutcome, GuardRecord, Guarding, Installation, LiveContent, MOST_NODES,
+    Membership, NodeStatus, Observation, Progress, Publication, Retention, Selection, StaticPodSetStatus,
 };
 pub use subject::{Subject, SubjectKind};
 pub use time::Moment;

@@ -1,14 +1,15 @@
 //! Differences among the nodes of a set.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::overlay::values_schema;
 use super::{NodeName, NodeSelector};
 
-/// Variables and a patch for some of the nodes, which are chosen by name or by label.
+/// Variables, flags and a patch for some of the nodes, which are chosen by name or by label.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
@@ -25,13 +26,21 @@ pub struct Override {
     /// Values for `${{ vars.NAME }}` on those nodes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vars: BTreeMap<String, String>,
-    /// A strategic-merge patch of the template, as `kubectl patch` takes for a pod.
+    /// Flags to set on those nodes, as in `spec.overlay.flags`. The pod's other flags still follow the set.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "values_schema")]
+    pub flags: BTreeMap<String, Value>,
+    /// Flags to leave out on those nodes.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>", extend("x-kubernetes-list-type" = "set"))]
+    pub remove_flags: BTreeSet<String>,
+    /// A strategic-merge patch of the pod, as `kubectl patch` takes.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "patch_schema")]
     pub patch: Value,
 }
 
-fn patch_schema(_: &mut SchemaGenerator) -> Schema {
+pub(super) fn patch_schema(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
 }
 

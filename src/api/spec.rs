@@ -7,7 +7,9 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ContentHash, InputSpec, NodeName, NodeSelector, Override, Revision, StaticPodSetStatus, Uid};
+use super::{
+    ContentHash, InputSpec, NodeName, NodeSelector, NodeStatus, Overlay, Override, Revision, StaticPodSetStatus, Uid,
+};
 
 pub(super) const DEFAULT_NAMESPACE: &str = "kube-system";
 
@@ -27,13 +29,18 @@ pub struct StaticPodSetSpec {
     /// The nodes that run the pod. A node that stops matching keeps its pod, unmanaged.
     #[serde(default)]
     pub node_selector: NodeSelector,
-    /// The pod, written as for a Deployment. ConfigMap, Secret and projected volumes become directories on the
+    /// The whole pod, written as for a Deployment; give this or `overlay`. ConfigMap, Secret and projected volumes become directories on the
     /// node and are part of the revision. Strings may use `${{ node.name }}`, `${{ node.ip }}`,
     /// `${{ node.labels['k'] }}`, `${{ node.annotations['k'] }}` and `${{ vars.NAME }}`;
     /// write `$${{` for a literal `${{`.
     // Kept as JSON so that fields newer than this program survive.
+    #[serde(default, skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "template_schema")]
     pub template: Value,
+    /// Changes to the manifest that each node already has for the pod of the set's name, such as kubeadm's. They are
+    /// made again whenever its owner writes it anew. Strings may use `${{ … }}`, as in `template`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub overlay: Option<Overlay>,
     /// Values and files that are observed in other objects. A change in one makes a revision.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
@@ -41,7 +48,7 @@ pub struct StaticPodSetSpec {
     /// Values for `${{ vars.NAME }}`, on the nodes where no override gives one.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vars: BTreeMap<String, String>,
-    /// Variables and patches for some of the nodes. All that apply to a node are used, in order.
+    /// Variables, flags and patches for some of the nodes. All that apply to a node are used, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 1000))]
     pub overrides: Vec<Override>,
@@ -55,10 +62,11 @@ pub struct StaticPodSetSpec {
     pub live_volumes: BTreeSet<String>,
     /// What to do about a manifest that is on a node before the set is. `IfIdentical` takes it over, with no
     /// restart, only if it runs the same pod. Replace also swaps one that differs, and falls back to it.
+    /// An overlay needs neither.
     #[serde(default)]
     pub adoption: Adoption,
     /// What to do when someone changes the set's files on a node. Report says so, and never overwrites a changed
-    /// manifest. Repair puts the set's back, within the budget; do not use it for a file that kubeadm writes.
+    /// manifest. Repair puts the set's back, within the budget. Neither undoes what kubeadm writes.
     #[serde(default)]
     pub drift: DriftPolicy,
     /// Changed manifests whose changes the template now has, so that they may be replaced. `adopt --merge` fills
@@ -78,9 +86,15 @@ pub struct StaticPodSetSpec {
     /// node and any replacement runs the pod. Needs `manifests/machines`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deletion_gate: bool,
-    /// Managed keeps the nodes up to date. Unmanaged touches no node. Removed takes the pods and their files off.
+    /// Managed keeps the nodes up to date. Unmanaged touches no node. Removed takes the pods and their files off;
+    /// for an overlay, it puts the owner's manifests back.
     #[serde(default)]
     pub management_state: ManagementState,
+    /// A directory on the nodes that gets the pod's files for good, so that the pod no longer needs the operator.
+    /// Removed then leaves the pods running. `eject` sets both.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "path_schema")]
+    pub eject_to: Option<String>,
     /// Changing this makes a new revision, and so restarts the pod on every node.
     #[serde(default)]
     #[schemars(length(max = 1024))]
@@ -376,13 +390,42 @@ impl StaticPodSet {
 
     /// Where the pod, its inputs and the set's own objects live.
     pub fn operand_namespace(&self) -> &str {
-        self.spec.template["metadata"]["namespace"].as_str().unwrap_or(DEFAULT_NAMESPACE)
+        let of_overlay = self.spec.overlay.as_ref().and_then(|overlay| overlay.namespace.as_deref());
+        of_overlay.or(self.spec.template["metadata"]["namespace"].as_str()).unwrap_or(DEFAULT_NAMESPACE)
     }
 
     /// The status, which is blank until the operator has written one.
     pub fn status(&self) -> &StaticPodSetStatus {
         static BLANK: std::sync::LazyLock<StaticPodSetStatus> = std::sync::LazyLock::new(Default::default);
         self.status.as_ref().unwrap_or(&BLANK)
+    }
+
+    /// Whether its removal leaves the pods running: as their owner wrote them, or as they are once ejected.
+    pub fn leaves_pods(&self) -> bool {
+        self.spec.overlay.is_some() || self.spec.eject_to.is_some()
+    }
+
+    /// `spec.managementState`, but a set that leaves its pods is managed until they are as it will leave them. That is
+    /// a rollout like any other, with its budget and its fallback.
+    pub fn management_state(&self) -> ManagementState {
+        let (status, state) = (self.status(), self.spec.management_state);
+        let latest = status.publication.latest_available_revision;
+        let is_left = |entry: &NodeStatus| {
+            self.spec.rollout.skip_nodes.contains(&entry.node_name)
+                || entry.installation.on_disk().desired_hash.is_none()
+                || entry.installation.on_disk().desired_revision == latest && !entry.installation.is_stranded()
+        };
+        let may_go = || {
+            status.publication.published_generation == self.metadata.generation
+                && !status.publication.blocked
+                && status.carriage.carried_revision.is_none_or(|carried| Some(carried) == latest)
+                && status.members().all(is_left)
+        };
+        if state == ManagementState::Removed && self.leaves_pods() && !may_go() {
+            ManagementState::Managed
+        } else {
+            state
+        }
     }
 
     /// Whether the members and their desired revisions are those of this spec, and not of an earlier one.

@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, Condition, ContentHash, InputStatus, Moment, NodeName, Phase, Revision, RolloutRecord, Token, Uid,
+    Attempt, Condition, ContentHash, DriftPolicy, InputStatus, Moment, NodeName, Phase, Revision, RolloutRecord, Token,
+    Uid,
 };
 
 /// The most members that a set can have. Their entries must fit in one API object even when every node has failed.
@@ -28,6 +29,9 @@ pub struct StaticPodSetStatus {
     /// How far the nodes have followed.
     #[serde(flatten)]
     pub progress: Progress,
+    /// How far kubeadm's configuration has followed.
+    #[serde(flatten)]
+    pub carriage: Carriage,
     /// Available, Progressing, Degraded and Upgradeable, and the finer conditions that they sum up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
@@ -146,6 +150,15 @@ pub struct Progress {
     pub history: Vec<RolloutRecord>,
 }
 
+/// What has been put into kubeadm's configuration.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Carriage {
+    /// For a pod of kubeadm's: the stable revision, once kubeadm's configuration has all of it that it can carry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub carried_revision: Option<Revision>,
+}
+
 /// What one node runs, and what is being done to it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -216,6 +229,10 @@ pub struct Installation {
     /// Whether the manifest is someone else's file that the set has taken over.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
+    /// Where someone else may write the manifest: stands for the mirror pod that was there when the node was last
+    /// checked. Another one means that the file may have been written anew.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checked: Option<String>,
     /// The `status.live.serial` that the node's live volumes have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_serial: Option<i64>,
@@ -344,11 +361,33 @@ pub struct Drift {
     pub manifest: Option<ContentHash>,
     /// Whether `spec.drift: Repair` would do something. It never removes a stray file, or undoes an upgrade by kubeadm.
     pub repairable: bool,
+    /// Whether that repair would bring back an older image.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub downgrades: bool,
+    /// Whether the set's changes come back whatever `spec.drift` says: the manifest's owner has written it anew, or an
+    /// API server has lost its encryption key.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mends: bool,
     /// When it was reported.
     pub time: Moment,
 }
 
 impl Drift {
+    /// What to do about a changed manifest.
+    pub(crate) fn advice(set: &str, is_overlay: bool, may_repair: bool) -> String {
+        let keep = if is_overlay {
+            "keep the change by making it in spec.overlay".into()
+        } else {
+            format!("keep the change with `static-pod-operator adopt --merge {set}`")
+        };
+        if may_repair { keep + ", or undo it with spec.drift: Repair" } else { keep }
+    }
+
+    /// Whether the operator puts it right under this policy.
+    pub fn passes(&self, policy: DriftPolicy) -> bool {
+        self.mends || (self.repairable && policy == DriftPolicy::Repair)
+    }
+
     /// Tells one drift from another, whenever they were reported.
     pub fn digest(&self) -> ContentHash {
         ContentHash::of(format!("{} {}", self.manifest.clone().unwrap_or_default(), self.message).as_bytes())

@@ -197,6 +197,7 @@ fn forecast(
         _ if is_left_alone => (Action::None, Vec::new()),
         None if state == ManagementState::Removed => (Action::None, Vec::new()),
         Some(_) if state == ManagementState::Removed => (Action::Remove, Vec::new()),
+        None if set.spec.overlay.is_some() => (Action::Install, changes::between(&no_overlay(set)?, &new.content)),
         None => (Action::Install, Vec::new()),
         Some(hash) if hash == new.hash => (Action::None, Vec::new()),
         Some(_) => {
@@ -205,6 +206,12 @@ fn forecast(
         }
     };
     Ok(Forecast { set: set.name().into(), node: Some(node.name.clone()), action, changes })
+}
+
+/// What a node has of an overlay before its first revision.
+fn no_overlay(set: &StaticPodSet) -> Outcome<Content> {
+    let blank = serde_json::from_value(json!({"overlay": {"namespace": set.operand_namespace()}}))?;
+    Ok(assemble(&StaticPodSet::new(set.name(), blank), &|_| None)?)
 }
 
 impl Forecast {
@@ -220,6 +227,9 @@ impl Forecast {
         let action = match self.action {
             Action::None => "no change",
             Action::Install if self.node.is_none() => "would be deployed",
+            Action::Install if self.changes.iter().any(|change| change.what.starts_with("overlay.")) => {
+                "would restart, unless it has these changes already"
+            }
             Action::Install => "would be installed, or adopted if the pod is there",
             Action::Restart => "would restart",
             Action::Sync => "would get new live volumes, with no restart",

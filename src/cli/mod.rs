@@ -5,6 +5,7 @@ mod applying;
 mod bundle;
 mod cluster;
 mod diff;
+mod eject;
 mod files;
 mod gather;
 mod history;
@@ -15,6 +16,7 @@ mod output;
 mod render;
 mod status;
 mod steer;
+mod survey;
 pub mod view;
 mod wanted;
 mod watch;
@@ -73,6 +75,8 @@ enum Command {
     Resume(steer::Named),
     /// Print the set that describes a static pod which already runs
     Adopt(adopt::Options),
+    /// Hand a pod back, with its changes and files, and delete its set
+    Eject(eject::Options),
     /// Check files with the operator's own checks, and no cluster; exits with 1 if they have errors
     Lint(lint::Options),
     /// Show the manifest and files that a node would get, or write them out for a node that has no API yet
@@ -151,6 +155,7 @@ fn dispatch(command: Command) -> Outcome<ExitCode> {
             output::write(&String::from_utf8_lossy(&script))?;
         }
         Command::Adopt(options) => runtime()?.block_on(adopt::run(options))?,
+        Command::Eject(options) => runtime()?.block_on(eject::run(options))?,
         Command::Diff(options) => return Ok(u8::from(runtime()?.block_on(diff::run(options))?).into()),
         Command::Run(options) => runtime()?.block_on(async { Outcome::Ok(runtime::run(options, terminated()?).await?) })?,
         Command::Node(command) => node::run(command)?,

@@ -5,26 +5,28 @@ use std::path::{Path, PathBuf};
 
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::bundle::{Bundle, parse};
 use super::cluster::{Connection, ask};
 use super::lint::{Level, lint};
 use super::output::{self, Output};
+use super::survey::{Surveyor, only_file, operator_image};
 use super::view::rendering::Rendering;
 use super::{Outcome, files, history, wanted, workload};
-use crate::api::{InputSpec, Paths, StaticPodSet, is_dns_subdomain};
+use crate::api::{ContentHash, InputSpec, Paths, StaticPodSet, is_dns_subdomain};
 use crate::common::NodeView;
-use crate::manifest::Reference;
+use crate::kubeadm;
 use crate::manifest::yaml::Unreadable;
+use crate::manifest::{Manifest, Reference};
 use crate::node::linux::LinuxDisk;
 use crate::node::{Layout, tasks};
-use crate::revision::{Content, Observed, Recipe, Rendered, assemble, assemble_live, inputs_of};
+use crate::revision::{Content, Document, Observed, Recipe, Rendered, assemble, assemble_live, inputs_of};
 use crate::text;
 
 #[derive(clap::Args)]
 pub(super) struct Options {
-    /// Sets, with any of their ConfigMaps and Secrets, and the Node: a file, a directory, or - for standard input
+    /// Sets, with any of their ConfigMaps and Secrets, the Node, and for an overlay the Pod that it changes: a file, a directory, or - for standard input
     #[arg(long, short, value_name = "FILE", required = true)]
     filename: Vec<PathBuf>,
     /// The node's name
@@ -67,21 +69,27 @@ pub(super) async fn run(options: Options) -> Outcome {
     }
     let mut results = Vec::new();
     for set in &sets {
-        let (rendered, live) =
-            options.render(&bundle, set).await.map_err(|error| format!("{}: {error}", set.name()))?;
-        results.push((&set.spec.paths, rendered, live));
+        results.push(options.render(&bundle, set).await.map_err(|error| format!("{}: {error}", set.name()))?);
     }
     if let Some(root) = &options.output_dir {
-        return results.iter().try_for_each(|(paths, rendered, live)| write_out(root, paths, rendered, live));
+        return results.iter().try_for_each(|product| write_out(root, product));
     }
-    let shown: Vec<Rendering> =
-        results.iter().map(|(paths, rendered, live)| Rendering::new(rendered, live, paths)).collect();
+    let shown: Vec<Rendering> = results.iter().map(|it| Rendering::new(&it.rendered, &it.live, it.paths)).collect();
     let texts = shown.iter().map(Rendering::text).collect::<Result<Vec<_>, _>>()?;
     options.output.print(&json!({"items": shown}), || texts.join("---\n"))
 }
 
+/// What one set gives the node.
+struct Product<'a> {
+    paths: &'a Paths,
+    rendered: Rendered,
+    live: Content,
+    /// The name under which kubeadm's manifest mounts the files.
+    shared: Option<ContentHash>,
+}
+
 impl Options {
-    async fn render(&self, bundle: &Bundle, set: &StaticPodSet) -> Outcome<(Rendered, Content)> {
+    async fn render<'a>(&self, bundle: &Bundle, set: &'a StaticPodSet) -> Outcome<Product<'a>> {
         let recipe = Recipe::from(set);
         let mut inputs = bundle.inputs_of(recipe)?;
         let lacking: Vec<_> = inputs_of(set).into_iter().filter(|input| !inputs.contains_key(input)).collect();
@@ -110,8 +118,45 @@ impl Options {
         let hint = "describe the node with --node-ip, --node-label and --node-annotation";
         let node = self.node(bundle, &content).await.map_err(|error| format!("{error}; or {hint}"))?;
         let rendered = content.render(&node.facts(&content.document), &set.spec.paths);
-        let rendered = rendered.map_err(|error| format!("{}: {error}, or {hint}", self.node))?;
-        Ok((rendered, assemble_live(recipe, &|input| inputs.get(input))?))
+        let mut rendered = rendered.map_err(|error| format!("{}: {error}, or {hint}", self.node))?;
+        let (paths, document) = (&set.spec.paths, &rendered.content.document);
+        if document.is_overlay() && self.output_dir.is_none() {
+            let pod = document.pod(Some(&self.base(bundle, set, document).await?), paths);
+            rendered.pod = pod.map_err(|problem| format!("the overlay does not fit the pod: {problem}"))?;
+        } else if rendered.pod.to_string().contains(kubeadm::UNSET) {
+            return Err(format!(
+                "{}: a variable has no value for this node; add one to spec.vars or an override",
+                self.node
+            )
+            .into());
+        }
+        let live = assemble_live(recipe, &|input| inputs.get(input))?;
+        Ok(Product { paths, rendered, live, shared: content.document.shared_name() })
+    }
+
+    /// The owner's manifest that an overlay changes: from the files, or else from the node.
+    async fn base(&self, bundle: &Bundle, set: &StaticPodSet, document: &Document) -> Outcome<Value> {
+        if let Some(given) = bundle.of_kind("Pod").rfind(|given| given.value["metadata"]["name"] == set.name()) {
+            return Ok(document.owners_part(&given.value, None));
+        }
+        let fix = format!("add the manifest of pod {} with -f", set.name());
+        if self.offline {
+            return Err(format!("an overlay changes the manifest that the node has; {fix}").into());
+        }
+        let read = async {
+            let client = self.target.connect().await?;
+            let (node, image) = (read_node(client.clone(), &self.node).await?, operator_image(&client).await?);
+            let (name, namespace, paths) = (set.name(), set.operand_namespace(), &set.spec.paths);
+            let found = Surveyor { client: &client, name, namespace, paths, image }.all(vec![node]).await?;
+            let (node, survey) = found.first().ok_or("the node gave no answer")?;
+            let file = only_file(node, survey, paths)?.ok_or(format!("{} has no such pod", node.name))?;
+            let is_ours = Manifest::from(file.value.clone()).hash(name).is_some();
+            let recorded = survey.lineage.base();
+            Outcome::Ok(
+                recorded.filter(|_| is_ours).cloned().unwrap_or_else(|| document.owners_part(&file.value, recorded)),
+            )
+        };
+        Ok(read.await.map_err(|error| format!("{error}; or {fix}"))?)
     }
 
     async fn node(&self, bundle: &Bundle, content: &Content) -> Outcome<NodeView> {
@@ -152,7 +197,13 @@ fn stay_inside(root: &Path, path: &Path) -> Outcome {
     Ok(())
 }
 
-fn write_out(root: &Path, paths: &Paths, rendered: &Rendered, live: &Content) -> Outcome {
+fn write_out(root: &Path, Product { paths, rendered, live, shared }: &Product) -> Outcome {
+    let document = &rendered.content.document;
+    if document.eject_to.is_some() || (document.is_overlay() && document.component().is_none()) {
+        return Err(
+            format!("{}: only the operator can write this set's files; leave --output-dir out", document.name).into()
+        );
+    }
     let [manifests, resources] =
         [&paths.manifest_dir, &paths.resource_dir].map(|path| root.join(path.trim_start_matches('/')));
     stay_inside(root, &manifests)?;
@@ -165,7 +216,14 @@ fn write_out(root: &Path, paths: &Paths, rendered: &Rendered, live: &Content) ->
     let (manifest, home) = (layout.manifest(), layout.home());
     let has_group = !rendered.pod["spec"]["securityContext"]["fsGroup"].is_null();
     let hint = if has_group { "; giving files the pod's fsGroup takes root" } else { "" };
-    if !tasks::provision(&LinuxDisk, &layout, rendered, live).map_err(|error| format!("{error}{hint}"))? {
+    if document.is_overlay() {
+        tasks::provision_files(&LinuxDisk, &layout, rendered, live, shared.as_ref())
+            .map_err(|error| format!("{error}{hint}"))?;
+        return output::write(&text::printable(&format!("{}/\n", home.display())));
+    }
+    if !tasks::provision(&LinuxDisk, &layout, rendered, live, shared.as_ref())
+        .map_err(|error| format!("{error}{hint}"))?
+    {
         return Err(format!(
             "{} is there already, and differs; remove it, or choose another directory",
             manifest.display()

@@ -46,6 +46,11 @@ pub(super) async fn run(options: Options) -> Outcome {
 }
 
 impl Options {
+    /// As for `status SET --watch`.
+    pub fn following(set: String, target: Connection) -> Self {
+        Self { set: Some(set), watch: true, timeout: None, output: Output { format: None }, target }
+    }
+
     pub fn format(&self) -> Option<output::Format> {
         self.output.format
     }

@@ -5,8 +5,10 @@ use serde_json::json;
 use super::cluster::Connection;
 use super::view::history::Fate;
 use super::view::status::RolloutState;
-use super::{Outcome, history, output, program, workload};
-use crate::api::{ManagementState, Moment, Revision};
+use super::workload::{self, Workload};
+use super::{Outcome, history, output, program};
+use crate::api::conditions::REVISION_CONTROLLER_DEGRADED;
+use crate::api::{ManagementState, Moment, NodeStatus, Revision, StaticPodSet};
 
 #[derive(clap::Args)]
 pub(super) struct Named {
@@ -97,8 +99,40 @@ pub(super) async fn restart(options: Named) -> Outcome {
     if workload.is_paused() == Some(true) {
         return Err(format!("{name} is paused, so it would not restart; run `{program} resume {}`", options.set).into());
     }
+    if let Workload::Set(set) = &workload
+        && let Some(obstacle) = restart_obstacle(set)
+    {
+        return Err(format!("{name} would not restart: {obstacle}").into());
+    }
     workload.edit(&client, json!({"forceRedeploymentReason": format!("restarted at {}", Moment::now())})).await?;
     output::write(&format!("{name} is restarting\n"))
+}
+
+/// What would refuse the restart, now or once it came to some node.
+fn restart_obstacle(set: &StaticPodSet) -> Option<String> {
+    let (status, rollout) = (set.status(), &set.spec.rollout);
+    let members: Vec<_> = status.members().filter(|entry| !rollout.skip_nodes.contains(&entry.node_name)).collect();
+    let refusal = |entry: &&NodeStatus| {
+        let setback = entry.installation.attempt.as_ref().and_then(|attempt| attempt.setback.as_ref());
+        let refused = setback.filter(|setback| setback.reason.is_preflight()).map(|setback| setback.message.clone());
+        let drift =
+            entry.guarding.drift.as_ref().filter(|drift| drift.manifest.is_some() && !drift.passes(set.spec.drift));
+        Some(format!("{}: {}", entry.node_name, refused.or(drift.map(|drift| drift.message.clone()))?))
+    };
+    let is_refused =
+        status.condition(REVISION_CONTROLLER_DEGRADED).filter(|said| said.is_refusal() && set.is_assigned());
+    let count = status.members().count();
+    match is_refused {
+        Some(said) => Some(said.message.clone()),
+        None if set.spec.management_state == ManagementState::Removed => Some("it is being removed".into()),
+        None if !set.is_assigned() => None,
+        None if members.is_empty() => Some("no Node matches spec.nodeSelector and is outside skipNodes".into()),
+        None if rollout.max_updated == Some(0) => Some("spec.rollout.maxUpdated is 0; raise or unset it".into()),
+        None if rollout.floor(count) >= count => {
+            Some(format!("spec.rollout.minAvailable lets none of its {count} pods stop; add a node, or lower it"))
+        }
+        None => members.iter().find_map(refusal),
+    }
 }
 
 pub(super) async fn set_paused(options: Named, paused: bool) -> Outcome {

@@ -34,7 +34,7 @@ pub(super) fn check() -> Outcome {
 pub(super) fn work() -> Outcome {
     with_node(|node, task| match task {
         Task::Stage(order) => {
-            let content = order.payload.as_ref().map(|_| delivered()).transpose();
+            let content = order.payload.as_ref().filter(|payload| !payload.local).map(|_| delivered()).transpose();
             report(content.and_then(|content| tasks::stage(node, order, content.as_ref())))
         }
         Task::Commit(order) => report(repeat(COMMIT_PACE, || tasks::commit(node, order))),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::cluster::{ask, is_forbidden};
 use super::view::history::{Kept, Ledger};
-use super::view::set::Surroundings;
+use super::view::set::{Mirror, Surroundings};
 use super::view::status::Overview;
 use super::{Outcome, view, wanted};
 use crate::api::labels::{self, Role};
@@ -17,6 +17,7 @@ use crate::api::{NodeName, Revision, RevisionedDeployment, StaticPodSet, crd};
 use crate::common::ObjectView;
 use crate::kinds::deployment::ReplicaView;
 use crate::kinds::static_pod_set::PodView;
+use crate::kinds::static_pod_set::owner::{has_owner, is_expected, is_unchecked};
 use crate::revision::{Content, Input, Recipe};
 
 const FIELD_MANAGER: &str = "static-pod-operator";
@@ -258,16 +259,25 @@ impl Workload {
     }
 }
 
-/// Whether each node's mirror pod is Ready.
-async fn mirrors(client: &Client, set: &StaticPodSet) -> Outcome<BTreeMap<NodeName, bool>> {
+async fn mirrors(client: &Client, set: &StaticPodSet) -> Outcome<BTreeMap<NodeName, Mirror>> {
     let mut wanted = ListParams::default();
-    // An adopted manifest has none of our labels.
-    if !set.status().members().any(|entry| entry.installation.adopted) {
+    // An adopted manifest has none of our labels, and nor has one that its owner has just written.
+    if !has_owner(set) && !set.status().members().any(|entry| entry.installation.adopted) {
         wanted = wanted.labels(&format!("{}={},{}={}", labels::SET, set.name(), labels::ROLE, Role::Operand.as_str()));
     }
     let pods =
         ask("list the pods", Api::<Pod>::namespaced(client.clone(), set.operand_namespace()).list(&wanted)).await?;
     let ours =
         pods.iter().filter_map(PodView::of).filter(|pod| pod.role == Role::Operand && pod.owner.set == set.name());
-    Ok(ours.map(|pod| (pod.node, pod.ready)).collect())
+    let entries: BTreeMap<_, _> = set.status().members().map(|entry| (&entry.node_name, &entry.installation)).collect();
+    let judged = ours.filter_map(|pod| {
+        let installation = entries.get(&pod.node)?;
+        let is_known = if has_owner(set) && installation.checked.is_some() {
+            !is_unchecked(installation, Some(&pod))
+        } else {
+            is_expected(installation, &pod)
+        };
+        Some((pod.node, Mirror { ready: pod.ready, is_known }))
+    });
+    Ok(judged.collect())
 }

@@ -4,7 +4,8 @@ use std::fmt::{self, Display, Formatter};
 
 use serde_json::{Value, json};
 
-use super::fill_priority;
+use super::container::{host_path, items, items_mut, volume};
+use super::{fill_priority, flags};
 use crate::api::labels;
 use crate::text;
 
@@ -36,6 +37,70 @@ pub(crate) fn template_of(pod: &Value) -> Value {
     let mut template = essence(pod);
     template.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("name"));
     template
+}
+
+/// The manifest as it would be had no set written it.
+pub(crate) fn unmarked(pod: &Value) -> Value {
+    let mut pod = essence(pod);
+    if pod.is_object() {
+        (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
+    }
+    pod
+}
+
+fn with_flags_in_order(pod: &Value) -> Value {
+    let mut pod = pod.clone();
+    if let Some(spec) = pod.get_mut("spec") {
+        items_mut(spec, "containers").for_each(flags::sort);
+    }
+    pod
+}
+
+pub fn is_same_but_for_flag_order(ours: &Value, theirs: &Value) -> bool {
+    differences(&with_flags_in_order(ours), &with_flags_in_order(theirs)).is_empty()
+}
+
+/// Whether two manifests give each container the same, whatever they call their volumes and however they order things.
+pub(crate) fn has_same_effect(ours: &Value, theirs: &Value) -> bool {
+    let [ours, theirs] = [ours, theirs].map(|pod| {
+        let mut plain = pod.clone();
+        let Some(spec) = plain.get_mut("spec").filter(|spec| spec.is_object()) else { return plain };
+        spec["volumes"] = Value::Null;
+        for list in ["initContainers", "containers"] {
+            for container in items_mut(spec, list).filter(|container| container.is_object()) {
+                let mut mounts: Vec<Value> = items(&container["volumeMounts"]).map(|at| mounted(pod, at)).collect();
+                let mut env: Vec<Value> = items(&container["env"]).map(variable).collect();
+                mounts.sort_by_key(|mount| mount["mountPath"].to_string());
+                env.sort_by_key(|variable| variable["name"].to_string());
+                (container["volumeMounts"], container["env"]) = (json!(mounts), json!(env));
+            }
+        }
+        plain
+    });
+    is_same_but_for_flag_order(&ours, &theirs)
+}
+
+/// A mount, with what it shows in place of its volume's name.
+fn mounted(pod: &Value, mount: &Value) -> Value {
+    let mut shown = Value::Object(mount.as_object().cloned().unwrap_or_default());
+    shown["readOnly"] = json!(mount["readOnly"] == true);
+    match host_path(pod, mount) {
+        Some(path) => (shown["name"], shown["subPath"]) = (json!(path), Value::Null),
+        None => shown["name"] = volume(pod, mount).clone(),
+    }
+    shown
+}
+
+/// kubeadm leaves an empty value out, and fills in a field's API version.
+fn variable(given: &Value) -> Value {
+    let mut variable = given.clone();
+    if let Some(field) = variable.pointer_mut("/valueFrom/fieldRef").and_then(Value::as_object_mut) {
+        field.remove("apiVersion");
+    }
+    if given["value"] == "" {
+        variable["value"] = Value::Null;
+    }
+    variable
 }
 
 fn drop_nulls(value: &mut Value) {

@@ -33,14 +33,29 @@ fn version(image: &str) -> Option<Version> {
     Some(version)
 }
 
-/// Another major version is another program's, such as a scheduler with plugins.
-fn is_older(image: &str, than: &str) -> bool {
-    version(image).zip(version(than)).is_some_and(|(a, b)| a.major == b.major && a.cmp_precedence(&b).is_lt())
+/// What one image is to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kinship {
+    Older,
+    NotOlder,
+    /// It has another major version, as a scheduler with plugins does.
+    OtherProgram,
+    /// A tag does not say.
+    Unknown,
+}
+
+pub(crate) fn kinship(image: &str, to: &str) -> Kinship {
+    match version(image).zip(version(to)) {
+        None => Kinship::Unknown,
+        Some((a, b)) if a.major != b.major => Kinship::OtherProgram,
+        Some((a, b)) if a.cmp_precedence(&b).is_lt() => Kinship::Older,
+        Some(_) => Kinship::NotOlder,
+    }
 }
 
 impl Manifest {
     /// kubeadm leaves no signature, but it needs these labels to find its pods.
-    fn is_kubeadms(&self) -> bool {
+    pub(crate) fn is_kubeadms(&self) -> bool {
         let labels = &self.as_value()["metadata"]["labels"];
         self.token().is_none()
             && labels["tier"] == "control-plane"
@@ -59,7 +74,7 @@ impl Manifest {
         self.named_images().find_map(|(name, from)| {
             let (_, to) =
                 next.named_images().find(|(other, _)| *other == name || (is_alone(self) && is_alone(next)))?;
-            is_older(to, from).then(|| Downgrade { from: from.into(), to: to.into() })
+            (kinship(to, from) == Kinship::Older).then(|| Downgrade { from: from.into(), to: to.into() })
         })
     }
 

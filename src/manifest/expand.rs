@@ -80,6 +80,11 @@ impl Facts {
         self.0.extend(vars.iter().map(|(name, value)| (format!("vars.{name}"), value.clone())));
     }
 
+    /// Gives another answer to a reference.
+    pub fn replace(&mut self, reference: &Reference, answer: &str) {
+        self.0.insert(reference.to_string(), answer.into());
+    }
+
     pub(crate) fn has(&self, reference: &Reference) -> bool {
         self.0.contains_key(&reference.to_string())
     }

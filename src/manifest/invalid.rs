@@ -15,8 +15,12 @@ impl Invalid {
 
     /// `problem` starts with a place in the patch, and a colon.
     pub(crate) fn in_patch(index: usize, problem: &str) -> Self {
+        Self::in_patch_at(&format!("spec.overrides[{index}].patch"), problem)
+    }
+
+    pub(crate) fn in_patch_at(field: &str, problem: &str) -> Self {
         let (place, problem) = problem.split_once(": ").unwrap_or(("", problem));
-        Self::new(format!("spec.overrides[{index}].patch{place}"), problem)
+        Self::new(format!("{field}{place}"), problem)
     }
 
     pub(crate) fn within(mut self, parent: &str) -> Self {

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 
 use super::compare::show;
 use super::expand::{expand, is_templated, with_references};
+use super::flags::flag_of;
 use super::{Facts, patch};
 use crate::api::NodeName;
 
@@ -17,6 +18,15 @@ pub(crate) struct Merger<'a> {
     /// Gains each place where both sides changed the same thing.
     pub conflicts: &'a mut BTreeSet<String>,
     pub notes: &'a mut BTreeSet<String>,
+}
+
+/// `pod` with the edit that turned `before` into `after`. Where `pod` has its own value, that stays.
+pub(crate) fn transplant(before: &Value, after: &Value, pod: &Value) -> Value {
+    let (node, facts) = (NodeName::default(), Facts::default());
+    let (mut conflicts, mut notes) = (BTreeSet::new(), BTreeSet::new());
+    let mut merger = Merger { node: &node, is_edit: true, facts: &facts, conflicts: &mut conflicts, notes: &mut notes };
+    let escaped = merger.merge(before, &templated(pod, &facts), after);
+    expand(&escaped, &facts).unwrap_or(escaped)
 }
 
 impl Merger<'_> {
@@ -132,9 +142,4 @@ fn keyed(field: &str, list: &Value, literal: &Value) -> Vec<(String, Value)> {
         items.push((if repeats == 0 { name } else { format!("{name}#{repeats}") }, item.clone()));
     }
     items
-}
-
-/// `--name` of `--name=value` or `--name`.
-pub(crate) fn flag_of(word: &str) -> Option<&str> {
-    word.starts_with('-').then(|| word.split_once('=').map_or(word, |(flag, _)| flag))
 }

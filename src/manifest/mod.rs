@@ -1,18 +1,21 @@
 //! Reading, comparing, expanding, patching and merging pods. The controller and the nodes run the same code.
 
 mod compare;
+pub mod container;
 mod downgrade;
 pub mod expand;
 mod file;
+pub mod flags;
 mod invalid;
 pub(crate) mod merge;
 pub mod patch;
 mod pod;
 pub mod yaml;
 
-pub use compare::differences;
-pub(crate) use compare::template_of;
+pub use compare::{differences, is_same_but_for_flag_order};
+pub(crate) use compare::{has_same_effect, template_of, unmarked};
 pub use downgrade::Downgrade;
+pub(crate) use downgrade::{Kinship, kinship};
 pub use expand::{Facts, Reference};
 pub use file::{ManifestFile, Ownership};
 pub use invalid::Invalid;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Ownership;
+use super::container::items;
 use crate::api::{ContentHash, Token, labels};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -72,6 +73,11 @@ impl Manifest {
             Some(hash) => Ownership::Edited(hash),
             None => Ownership::Unmarked,
         }
+    }
+
+    /// The fingerprint of the owner's manifest that it was made from.
+    pub(crate) fn base(&self) -> Option<ContentHash> {
+        ContentHash::parse(self.0["metadata"]["annotations"][labels::BASE].as_str()?)
     }
 
     pub fn token(&self) -> Option<Token> {
@@ -208,10 +214,6 @@ fn with_variables(word: &str, container: &Value) -> String {
         })
     });
     parts.collect::<Vec<_>>().join("$")
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn text(value: &Value) -> &str {

@@ -7,7 +7,7 @@ use super::disk::At;
 use super::{Access, Disk, Error, Layout};
 use crate::api::{ContentHash, digest};
 use crate::manifest::Manifest;
-use crate::revision::{Document, File, Rendered};
+use crate::revision::{Content, Document, File, Rendered};
 
 const POD: &str = "pod.json";
 const INDEX: &str = "revision.json";
@@ -102,10 +102,35 @@ impl Directories<'_> {
             disk.rename_synced(&draft, &root.join(path))
         };
         // Without the index, nothing else can be checked.
-        if self.document(&root)?.is_none() {
+        if !self.lists(rendered)? {
             mend(Path::new(INDEX))?;
         }
+        // The same content makes another pod once the manifest's owner has written anew.
+        if self.manifest(&rendered.hash)?.is_some_and(|staged| *staged.as_value() != rendered.pod) {
+            mend(Path::new(POD))?;
+        }
         self.damage(&rendered.hash)?.iter().try_for_each(|path| mend(path))
+    }
+
+    /// Whether the directory's index has these files.
+    fn lists(&self, rendered: &Rendered) -> Result<bool, Error> {
+        let wanted = &rendered.content.document;
+        Ok(self.document_of(&rendered.hash)?.is_some_and(|found| found.files == wanted.files))
+    }
+
+    /// As [`Self::write`], but it leaves damage alone, which is for `spec.drift` to decide on.
+    pub(super) fn share(&self, copy: &Rendered) -> Result<(), Error> {
+        if self.lists(copy)? { Ok(()) } else { self.write(copy) }
+    }
+
+    pub(super) fn document_of(&self, hash: &ContentHash) -> Result<Option<Document>, Error> {
+        self.document(&self.layout.directory(hash))
+    }
+
+    /// What was written there. `None` unless all of it is still as it was.
+    pub(super) fn content(&self, hash: &ContentHash) -> Result<Option<Content>, Error> {
+        let read = |file: &File| self.read(&self.layout.directory(hash).join(place(file))).ok().flatten();
+        Ok(self.document_of(hash)?.and_then(|document| Content::reassemble(document, read)))
     }
 
     pub(super) fn remove(&self, hash: &ContentHash) -> Result<(), Error> {

@@ -26,6 +26,8 @@ pub trait Host {
     /// `None` if no process is called `kubelet`.
     fn kubelet_started(&self) -> Option<BootTime>;
     fn restart_kubelet(&self) -> Result<(), Error>;
+    /// Whether a process is called `kubeadm`.
+    fn is_kubeadm_running(&self) -> bool;
     fn now(&self) -> BootTime;
     fn mint_token(&self) -> Result<Token, Error>;
 }

@@ -8,7 +8,7 @@ use super::disk::At;
 use super::record::Saved;
 use super::state::{Swap, SwapPhase};
 use super::{Error, Layout, Lock, Node, NodeState};
-use crate::api::{ContentHash, FailureOutcome};
+use crate::api::{ContentHash, FailureOutcome, digest};
 use crate::manifest::{Manifest, ManifestFile, Ownership};
 use crate::protocol::{Order, Outcome, Refusal, Report, Standing, Task, pod};
 
@@ -159,6 +159,20 @@ impl<'a> SetFiles<'a> {
             disk.replace(&self.manifest_path(), good.text.as_bytes())?;
         }
         self.reread()
+    }
+
+    /// Saves the file that is about to be replaced, in case someone wants their edit back, and returns where.
+    pub(super) fn keep_copy(&self) -> Result<Option<PathBuf>, Error> {
+        let Some(current) = &self.current else { return Ok(None) };
+        let path = self.node.layout.home().join(format!("replaced-{}.yaml", &digest(current.text.as_bytes())[..8]));
+        self.node.disk.replace(&path, current.text.as_bytes())?;
+        Ok(Some(path))
+    }
+
+    /// The directories that the manifest mounts from.
+    pub(super) fn mounted_revisions(&self) -> BTreeSet<ContentHash> {
+        let home = Layout::on_node(self.node.site).home();
+        self.manifest().iter().flat_map(|manifest| manifest.mounted_revisions(&home)).collect()
     }
 
     pub(super) fn uninstall(&mut self) -> Result<(), Error> {

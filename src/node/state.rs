@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::BootTime;
+use super::lineage::Lineage;
 use super::record::ManifestRecord;
 use crate::api::{ContentHash, FailureOutcome, Revision, Token, Uid};
 use crate::protocol::{Failure, FormatError, HealthGate, Site, Target, read_stamped, stamp};
@@ -20,6 +21,11 @@ pub struct NodeState {
     pub swap: Option<Swap>,
     #[serde(flatten)]
     pub record: ManifestRecord,
+    #[serde(skip_serializing_if = "Lineage::is_empty")]
+    pub lineage: Lineage,
+    /// The copy of its files that kubeadm's manifests mount, for each directory that has one.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub shared: BTreeMap<ContentHash, ContentHash>,
     /// The last revision that each directory is known to have served, by which it is pruned.
     pub directories: BTreeMap<ContentHash, Revision>,
     /// The set that the live volumes are from, and their serial.

@@ -82,6 +82,15 @@ pub struct Payload {
     /// What the node runs, under its latest number. A revision that leaves a node's content alone never reaches it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub current: Option<Target>,
+    /// Whether the content is to be taken from the node's own disk. Its kubelet may be unable to get a Secret.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub local: bool,
+    /// The name of the copy of the files that kubeadm's manifests mount.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<ContentHash>,
+    /// The directory of the node that is to get the files for good.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eject_to: Option<String>,
 }
 
 /// Which manifests that differ from ours may be replaced.
@@ -119,6 +128,8 @@ pub enum Permit {
     Budget { peers: Vec<Peer>, needed: usize },
     /// The set is being removed.
     Removal,
+    /// The set is being removed, and leaves its pod running.
+    Release,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

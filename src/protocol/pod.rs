@@ -21,6 +21,8 @@ pub const REVISION: &str = "/revision";
 pub const MANIFESTS: &str = "/node/manifests";
 /// The node's `resourceDir`.
 pub const RESOURCES: &str = "/node/resources";
+/// A set's `ejectTo`.
+pub const EJECTED: &str = "/node/ejected";
 /// The binary's place in the image.
 const PROGRAM: &str = "/static-pod-operator";
 const PRIORITY_CLASS: &str = "system-node-critical";
@@ -111,8 +113,11 @@ fn volumes(Order { site, task }: &Order, read_only: bool) -> (Vec<Volume>, Vec<V
     let mut root = of_node(mounted("host", HOST, Some(true)), "/", None);
     // Without propagation this pod would keep other pods' volumes mounted after they end.
     root.1.mount_propagation = Some("HostToContainer".into());
+    let payload = if let Task::Stage(stage) = task { stage.payload.as_ref() } else { None };
+    let ejected =
+        payload.and_then(|payload| payload.eject_to.as_deref()).map(|path| directory("ejected", EJECTED, path));
     let secret_name = match task {
-        Task::Stage(stage) => stage.payload.as_ref().map(|payload| revision_secret(&site.set, payload.target.revision)),
+        Task::Stage(_) => payload.filter(|it| !it.local).map(|it| revision_secret(&site.set, it.target.revision)),
         Task::Sync(sync) => Some(live_secret(&site.set, &sync.hash)),
         _ => None,
     };
@@ -123,7 +128,7 @@ fn volumes(Order { site, task }: &Order, read_only: bool) -> (Vec<Volume>, Vec<V
     });
     let manifests = directory("manifests", MANIFESTS, &site.paths.manifest_dir);
     let resources = directory("resources", RESOURCES, &site.paths.resource_dir);
-    [root, manifests, resources].into_iter().chain(secret).unzip()
+    [root, manifests, resources].into_iter().chain(secret).chain(ejected).unzip()
 }
 
 /// A volume that has yet to be given a source, and its mount.

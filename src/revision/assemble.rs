@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::content::StoredOverride;
 use super::template::{containers, items, normalize, normalize_replica};
 use super::volumes::{Gatherer, Volume};
-use super::{Content, Document, Input, InputRef, MAX_BYTES, Recipe, deployment};
+use super::{Content, Document, Input, InputRef, MAX_BYTES, Recipe, deployment, overlay};
 use crate::api::{InputSpec, Override};
 use crate::manifest::{Invalid, Reference, expand, patch};
 
@@ -37,7 +37,7 @@ pub fn inputs_of<'a>(recipe: impl Into<Recipe<'a>>) -> BTreeSet<InputRef> {
 /// Those of them that are in live volumes, or those that are in revisions.
 pub fn inputs_by_liveness<'a>(recipe: impl Into<Recipe<'a>>, live: bool) -> BTreeSet<InputRef> {
     let recipe = recipe.into();
-    inputs_where(recipe, |volume| recipe.live_volumes.contains(&volume.name) == live)
+    inputs_where(recipe, |volume| recipe.is_live(&volume.name) == live)
 }
 
 /// Whether `input` is a copy that is used, and only where it is marked optional.
@@ -51,16 +51,19 @@ pub fn is_optional(recipe: Recipe, input: &InputSpec) -> bool {
 /// The content of a revision.
 pub fn assemble<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Content, Invalid> {
     let spec = recipe.into();
-    let template = if spec.is_deployment() {
-        deployment::lower(normalize_replica(spec.name(), spec.template)?)
-    } else {
-        normalize(spec.name(), spec.template)?
+    let template = match spec.overlay {
+        Some(_) if !spec.template.is_null() => return Err(Invalid::new("spec", "give either template or overlay")),
+        Some(given) => overlay::lower(spec.name(), given)?,
+        None if spec.is_deployment() => deployment::lower(normalize_replica(spec.name(), spec.template)?),
+        None => normalize(spec.name(), spec.template)?,
     };
     let mut document = Document::new(spec, template);
     let mut files = Gatherer::new(spec, find);
     document.volumes =
-        extract(spec, &mut document.template, None, &mut files).map_err(|invalid| invalid.within("spec.template"))?;
-    (document.live, document.vars) = (spec.live_volumes.clone(), spec.vars.clone());
+        extract(spec, &mut document.template, None, &mut files).map_err(|invalid| locate(spec, invalid))?;
+    document.live = spec.live_volumes.iter().map(|entry| spec.volume_of(entry)).collect();
+    (document.vars, document.eject_to) =
+        (spec.vars.clone(), spec.eject_to.map(|path| path.trim_end_matches('/').into()));
     for (index, rule) in spec.overrides.iter().enumerate() {
         document.overrides.push(variant(spec, index, rule, &mut files)?);
     }
@@ -68,7 +71,7 @@ pub fn assemble<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Conten
 
     let named: BTreeSet<&String> =
         document.overrides.iter().flat_map(|variant| &variant.volumes).chain(&document.volumes).collect();
-    if let Some(name) = spec.expand.iter().find(|name| !named.contains(name)) {
+    if let Some(name) = spec.expand.iter().find(|name| !named.contains(&spec.volume_of(name))) {
         return Err(Invalid::new(
             "spec.expand",
             format!(
@@ -76,12 +79,14 @@ pub fn assemble<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Conten
             ),
         ));
     }
-    if let Some(name) =
-        spec.live_volumes.iter().find(|name| !volumes_in(spec.template).any(|volume| volume.name == **name))
+    if let Some(name) = spec
+        .live_volumes
+        .iter()
+        .find(|name| !volumes_in(&spec.lowered()).any(|volume| volume.name == spec.volume_of(name)))
     {
         return Err(Invalid::new(
             "spec.liveVolumes",
-            format!("{name:?} is not a configMap, secret or projected volume of the template"),
+            format!("{name:?} is not a configMap, secret or projected volume of {}", spec.field()),
         ));
     }
     let content = files.into_content(document);
@@ -106,7 +111,18 @@ pub fn assemble<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Conten
             format!("{what} is not defined; give it a value here, in spec.inputs or in an override"),
         ));
     }
-    within_limit(content, "spec.template")
+    within_limit(content, spec.field())
+}
+
+/// Turns a place in what [`extract`] was given into a field of the object.
+fn locate(recipe: Recipe, invalid: Invalid) -> Invalid {
+    let Some(given) = recipe.overlay else { return invalid.within("spec.template") };
+    let own = items(&given.patch["spec"]["volumes"]).count();
+    let mut mounts = given.mounts.keys().enumerate();
+    match mounts.find(|(index, _)| invalid.field == format!(".spec.volumes[{}]", own + index)) {
+        Some((_, path)) => Invalid { field: format!("spec.overlay.mounts.{path}"), ..invalid },
+        None => overlay::locate(invalid),
+    }
 }
 
 /// Defines the variables of `spec.inputs`.
@@ -126,8 +142,10 @@ fn add_observed(recipe: Recipe, document: &mut Document, files: &mut Gatherer) -
             document.vars.insert(name.clone(), value);
             continue;
         }
-        let mut pods = document.overrides.iter().map(|variant| &variant.rule.patch).chain([&document.template]);
-        if pods.any(|pod| expand::references(pod).is_ok_and(|found| found.contains(&Reference::Var(name.clone())))) {
+        if document
+            .pod_parts()
+            .any(|pod| expand::references(pod).is_ok_and(|found| found.contains(&Reference::Var(name.clone()))))
+        {
             return Err(invalid(format!(
                 "{name} is a Secret's value, which would show in the pod's spec; use ${{{{ vars.{name} }}}} only in \
                  the files of a volume that spec.expand names"
@@ -149,14 +167,12 @@ pub fn assemble_sound_live(recipe: Recipe, find: &Find) -> Result<Content, Inval
 }
 
 fn live_where(recipe: Recipe, find: &Find, wanted: impl Fn(&Volume) -> bool) -> Result<Content, Invalid> {
-    let pod = &recipe.template["spec"];
+    let (pod, lowered) = (&recipe.overlay.map_or(recipe.template, |given| &given.patch)["spec"], recipe.lowered());
     let mut document =
         Document::new(recipe, json!({"spec": {"securityContext": {"fsGroup": pod["securityContext"]["fsGroup"]}}}));
     document.force_redeployment_reason.clear();
     let mut files = Gatherer::new(recipe, find);
-    for volume in
-        volumes_in(recipe.template).filter(|volume| recipe.live_volumes.contains(&volume.name) && wanted(volume))
-    {
+    for volume in volumes_in(&lowered).filter(|volume| recipe.is_live(&volume.name) && wanted(volume)) {
         files
             .add(&volume, None, false)
             .map_err(|problem| Invalid::new(format!("live volume {}", volume.name), problem))?;
@@ -167,14 +183,24 @@ fn live_where(recipe: Recipe, find: &Find, wanted: impl Fn(&Volume) -> bool) -> 
 
 fn variant(recipe: Recipe, index: usize, rule: &Override, files: &mut Gatherer) -> Result<StoredOverride, Invalid> {
     let mut variant = StoredOverride { rule: rule.clone(), volumes: BTreeSet::new() };
+    let place = format!("spec.overrides[{index}]");
+    let flags = overlay::flag_map(&format!("{place}.flags"), &rule.flags)?;
+    let removed =
+        overlay::removals(&format!("{place}.removeFlags"), &rule.remove_flags, |flag| flags.contains_key(flag))?;
+    expand::references(&json!(flags)).map_err(|invalid| invalid.within(&format!("{place}.flags")))?;
+    (variant.rule.flags, variant.rule.remove_flags) = (flags, removed.into_iter().collect());
     if rule.patch.is_null() {
         return Ok(variant);
     }
-    let field = format!("spec.overrides[{index}].patch");
-    let mut patched = recipe.template.clone();
-    patch::apply(&mut patched, &rule.patch).map_err(|problem| Invalid::in_patch(index, &problem))?;
-    normalize(recipe.name(), &patched)
-        .map_err(|invalid| Invalid { field: invalid.field.replacen("spec.template", &field, 1), ..invalid })?;
+    let field = format!("{place}.patch");
+    if recipe.overlay.is_some() {
+        overlay::check_patch(recipe.name(), &rule.patch, &field)?;
+    } else {
+        let mut patched = recipe.template.clone();
+        patch::apply(&mut patched, &rule.patch).map_err(|problem| Invalid::in_patch(index, &problem))?;
+        normalize(recipe.name(), &patched)
+            .map_err(|invalid| Invalid { field: invalid.field.replacen("spec.template", &field, 1), ..invalid })?;
+    }
     if !rule.patch["metadata"]["namespace"].is_null() {
         return Err(Invalid::new(field, "the namespace is the same on every node; remove it"));
     }
@@ -193,7 +219,7 @@ fn extract(
     expand::references(template)?;
     let original = template.clone();
     for (field, container) in containers(&original["spec"]) {
-        let is_live = |mount: &Value| mount["name"].as_str().is_some_and(|name| recipe.live_volumes.contains(name));
+        let is_live = |mount: &Value| mount["name"].as_str().is_some_and(|name| recipe.is_live(name));
         let is_partial = |mount: &Value| {
             ["subPath", "subPathExpr"].iter().any(|key| mount[key].as_str().is_some_and(|path| !path.is_empty()))
         };
@@ -215,16 +241,16 @@ fn extract(
         let Some(volume) = Volume::parse(volume).map_err(invalid)? else { continue };
         // Where the files came from is not content: renaming a ConfigMap restarts nothing.
         template["spec"]["volumes"][index] = json!({"name": volume.name});
-        if variant.is_some() {
+        if variant.is_some() || recipe.overlay.is_some() {
             template["spec"]["volumes"][index]["$patch"] = json!("replace");
         }
-        match (recipe.live_volumes.contains(&volume.name), variant) {
+        match (recipe.is_live(&volume.name), variant) {
             (true, None) => {}
             (true, Some(_)) => {
                 return Err(invalid("a live volume is the same on every node; give this one another name".into()));
             }
             (false, _) => {
-                files.add(&volume, variant, recipe.expand.contains(&volume.name)).map_err(invalid)?;
+                files.add(&volume, variant, recipe.is_expanded(&volume.name)).map_err(invalid)?;
                 files.check_mounts(&volume, variant, &original["spec"])?;
                 names.insert(volume.name);
             }

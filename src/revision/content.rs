@@ -13,7 +13,8 @@ use crate::api::{ContentHash, Override, digest};
 
 /// The most data that the API server accepts in a Secret.
 pub const MAX_BYTES: usize = 1024 * 1024;
-const FORMAT_VERSION: u32 = 1;
+/// Adds overlays, ejection and flags in overrides. Content that uses none of them is still written as version 1.
+const FORMAT_VERSION: u32 = 2;
 const DOCUMENT_KEY: &str = "revision.json";
 
 /// Everything about a revision but the bytes of its files.
@@ -23,7 +24,7 @@ pub struct Document {
     pub(super) format_version: u32,
     pub name: String,
     pub namespace: String,
-    /// Not expanded. The entries for `volumes` have only their names.
+    /// A template or an overlay, not expanded. The entries for `volumes` have only their names.
     pub template: Value,
     /// The volumes that are directories of this revision.
     pub volumes: BTreeSet<String>,
@@ -36,6 +37,9 @@ pub struct Document {
     pub vars: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub overrides: Vec<StoredOverride>,
+    /// The directory of the node that has the volumes, in place of the revision's own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub eject_to: Option<String>,
 }
 
 /// An override, with the files taken out of its patch.
@@ -80,8 +84,11 @@ pub enum DecodeError {
 
 impl Document {
     pub(super) fn new(recipe: Recipe, template: Value) -> Self {
+        let has_flags = |rule: &Override| !rule.flags.is_empty() || !rule.remove_flags.is_empty();
+        let is_plain = recipe.overlay.is_none() && recipe.eject_to.is_none() && !recipe.overrides.iter().any(has_flags);
         Self {
-            format_version: FORMAT_VERSION,
+            format_version: if is_plain { 1 } else { FORMAT_VERSION },
+            eject_to: None,
             name: recipe.name().into(),
             namespace: recipe.namespace().into(),
             template,
@@ -92,6 +99,16 @@ impl Document {
             overrides: Vec::new(),
             force_redeployment_reason: recipe.force_redeployment_reason.into(),
         }
+    }
+
+    pub fn is_overlay(&self) -> bool {
+        self.template[super::overlay::KEY].is_object()
+    }
+
+    /// Everything that may end up in a pod's spec.
+    pub(super) fn pod_parts(&self) -> impl Iterator<Item = &Value> {
+        let rules = self.overrides.iter().map(|variant| &variant.rule);
+        rules.flat_map(|rule| rule.flags.values().chain([&rule.patch])).chain([&self.template])
     }
 
     /// What goes in here can never change: a new hash for old content would restart every pod on an upgrade.
@@ -117,6 +134,7 @@ impl Document {
             ("vars", json!(self.vars)),
             ("overrides", json!(self.overrides)),
             ("marks", json!(marks)),
+            ("ejectTo", json!(self.eject_to.as_slice())),
         ];
         parts.extend(
             optional.iter().filter(|(_, value)| *value != json!([]) && *value != json!({})).map(|part| json!(part)),
@@ -141,6 +159,12 @@ impl Document {
 }
 
 impl Content {
+    /// Puts content together again from a node's copies of its files. `None` if one is missing or altered.
+    pub fn reassemble(document: Document, read: impl Fn(&File) -> Option<Vec<u8>>) -> Option<Self> {
+        let blob = |file: &File| Some((file.digest.clone(), read(file).filter(|bytes| digest(bytes) == file.digest)?));
+        Some(Self { blobs: document.files.iter().map(blob).collect::<Option<_>>()?, document })
+    }
+
     /// Every file, with its bytes.
     pub fn files(&self) -> impl Iterator<Item = (&File, &[u8])> {
         self.document.files.iter().filter_map(|file| Some((file, self.blobs.get(&file.digest)?.as_slice())))

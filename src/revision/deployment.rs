@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::render::list;
 use super::template::items;
 use super::{Content, File, MAX_BYTES, Rendered, files_secret};
 use crate::api::labels;
+use crate::manifest::container::items_mut as list;
 use crate::manifest::{Facts, Invalid, Reference};
 
 /// In a lowered template: by volume, the parts of projected volumes that the kubelet provides.

@@ -2,22 +2,27 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::LazyLock;
 
 use serde_json::Value;
 
-use super::{Input, InputKind, InputRef, Observed, deployment, revision_secret};
+use super::{Input, InputKind, InputRef, Observed, deployment, overlay, revision_secret};
 use crate::api::{
-    ContentHash, FallbackPolicy, InputSpec, ManagementState, ObjectRef, Override, Publication, Revision,
+    ContentHash, FallbackPolicy, InputSpec, ManagementState, ObjectRef, Overlay, Override, Publication, Revision,
     RevisionedDeployment, StaticPodSet, Subject, SubjectKind,
 };
 
 static NO_VOLUMES: BTreeSet<String> = BTreeSet::new();
+static NO_CHANGES: LazyLock<Overlay> = LazyLock::new(Overlay::default);
 static NOTHING_OBSERVED: Observed = Observed::NOTHING;
 
 #[derive(Clone, Copy)]
 pub struct Recipe<'a> {
     pub subject: &'a dyn Subject,
+    /// Null for an overlay.
     pub template: &'a Value,
+    pub overlay: Option<&'a Overlay>,
+    pub eject_to: Option<&'a str>,
     pub inputs: &'a [InputSpec],
     /// The values of `inputs`. There are none until [`Recipe::with`] gives them.
     pub observed: &'a Observed,
@@ -35,9 +40,11 @@ pub struct Recipe<'a> {
 impl<'a> From<&'a StaticPodSet> for Recipe<'a> {
     fn from(set: &'a StaticPodSet) -> Self {
         let spec = &set.spec;
-        Self {
+        let recipe = Self {
             subject: set,
             template: &spec.template,
+            overlay: spec.overlay.as_ref(),
+            eject_to: spec.eject_to.as_deref(),
             inputs: &spec.inputs,
             observed: &NOTHING_OBSERVED,
             vars: &spec.vars,
@@ -47,8 +54,21 @@ impl<'a> From<&'a StaticPodSet> for Recipe<'a> {
             force_redeployment_reason: &spec.force_redeployment_reason,
             pinned_revision: spec.rollout.pinned_revision,
             is_one_way: spec.fallback.policy == FallbackPolicy::Never,
-            management_state: spec.management_state,
+            management_state: set.management_state(),
             publication: &set.status().publication,
+        };
+        match (recipe.overlay, recipe.eject_to) {
+            // Nothing will keep them current any more.
+            (_, Some(_)) => Self { live_volumes: &NO_VOLUMES, ..recipe },
+            (Some(_), None) if spec.management_state == ManagementState::Removed => Self {
+                overlay: Some(&NO_CHANGES),
+                overrides: &[],
+                expand: &NO_VOLUMES,
+                live_volumes: &NO_VOLUMES,
+                pinned_revision: None,
+                ..recipe
+            },
+            _ => recipe,
         }
     }
 }
@@ -59,6 +79,8 @@ impl<'a> From<&'a RevisionedDeployment> for Recipe<'a> {
         Self {
             subject: object,
             template: &spec.template,
+            overlay: None,
+            eject_to: None,
             inputs: &spec.inputs,
             observed: &NOTHING_OBSERVED,
             vars: &spec.vars,
@@ -129,10 +151,28 @@ impl<'a> Recipe<'a> {
 
     /// The template, with everything that reads a ConfigMap or Secret written as a volume.
     pub(super) fn lowered(&self) -> Cow<'a, Value> {
-        if self.is_deployment() {
-            Cow::Owned(deployment::lower(self.template.clone()))
-        } else {
-            Cow::Borrowed(self.template)
+        match self.overlay {
+            Some(given) => Cow::Owned(overlay::volumes(given)),
+            None if self.is_deployment() => Cow::Owned(deployment::lower(self.template.clone())),
+            None => Cow::Borrowed(self.template),
         }
+    }
+
+    /// The path of the template or the overlay in the object.
+    pub fn field(&self) -> &'static str {
+        if self.overlay.is_some() { "spec.overlay" } else { "spec.template" }
+    }
+
+    /// The volume that an entry of `expand` or `live_volumes` stands for.
+    pub(super) fn volume_of(&self, entry: &str) -> String {
+        if self.overlay.is_some() && entry.starts_with('/') { overlay::volume_name(entry) } else { entry.into() }
+    }
+
+    pub(super) fn is_live(&self, volume: &str) -> bool {
+        self.live_volumes.iter().any(|entry| self.volume_of(entry) == volume)
+    }
+
+    pub(super) fn is_expanded(&self, volume: &str) -> bool {
+        self.expand.iter().any(|entry| self.volume_of(entry) == volume)
     }
 }

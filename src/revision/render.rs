@@ -6,16 +6,19 @@ use serde_json::{Value, json};
 
 use super::template::items;
 use super::volumes::SECRET_VARS;
-use super::{Content, Document, File};
+use super::{Content, Document, File, overlay};
 use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, Paths, digest};
-use crate::manifest::{Facts, Invalid, Reference, expand, fill_priority, patch};
+use crate::kubeadm::{self, Component, Receipt};
+use crate::manifest::container::{self, items_mut as list};
+use crate::manifest::{Facts, Invalid, Reference, expand, fill_priority, flags, patch, unmarked};
 
 /// A revision, expanded for one node.
 #[derive(Clone, PartialEq)]
 pub struct Rendered {
     /// Names the node's directory for this content.
     pub hash: ContentHash,
+    /// For an overlay, a stand-in until it has been given the owner's manifest; see [`Document::pod`].
     pub pod: Value,
     /// Only this node's files, expanded.
     pub content: Content,
@@ -24,10 +27,9 @@ pub struct Rendered {
 impl Document {
     /// What the template, its overrides and its expanded files ask about a node.
     pub fn references(&self) -> BTreeSet<Reference> {
-        let patches = self.overrides.iter().map(|variant| &variant.rule.patch);
         // Content with a bad reference never becomes a revision.
         let mut found: BTreeSet<Reference> =
-            patches.chain([&self.template]).flat_map(|value| expand::references(value).unwrap_or_default()).collect();
+            self.pod_parts().flat_map(|value| expand::references(value).unwrap_or_default()).collect();
         found
             .extend(self.files.iter().flat_map(|file| &file.references).filter_map(|text| Reference::parse(text).ok()));
         found
@@ -39,12 +41,88 @@ impl Document {
         answers.define(&self.vars);
         for (index, variant) in self.overrides.iter().enumerate().filter(|(index, _)| facts.is_overridden_by(*index)) {
             answers.define(&variant.rule.vars);
+            if self.is_overlay() {
+                overlay::add_override(&mut template, &variant.rule);
+                continue;
+            }
             if !variant.rule.patch.is_null() {
                 patch::apply(&mut template, &variant.rule.patch)
                     .map_err(|problem| Invalid::in_patch(index, &problem))?;
             }
+            overlay::override_flags(&mut template, &self.name, &variant.rule);
+        }
+        // A node that joins has no override yet, and needs none for what kubeadm knows better.
+        if let Some(component) = self.component().filter(|_| !self.is_overlay()) {
+            let asked = |pod: &Value| expand::references(pod).unwrap_or_default();
+            let needed = asked(&kubeadm::without_per_node_parts(&template, component));
+            for reference in asked(&template).difference(&needed) {
+                let is_in_a_file = self.files.iter().any(|file| file.references.contains(&reference.to_string()));
+                if let (Reference::Var(name), false) = (reference, answers.has(reference) || is_in_a_file) {
+                    answers.define(&[(name.clone(), kubeadm::UNSET.into())].into());
+                }
+            }
         }
         Ok((template, answers))
+    }
+
+    /// As [`Component::of`], for the set as it was when this was made.
+    pub fn component(&self) -> Option<Component> {
+        Component::named(&self.namespace, &self.name).filter(|it| self.is_overlay() || it.labels(&self.template))
+    }
+
+    /// What the owner of this pod's manifest would have written with no set. `earlier` is the same of an older one.
+    pub fn owners_part(&self, manifest: &Value, earlier: Option<&Value>) -> Value {
+        let pod = unmarked(manifest);
+        self.component().map(|component| Receipt::undo(&pod, component, earlier)).unwrap_or(pod)
+    }
+
+    /// The directory of a node that a volume is mounted from, if it is one of those that the set writes.
+    pub fn directory(&self, volume: &str, paths: &Paths) -> Option<String> {
+        let home = format!("{}/{}", paths.resource_dir.trim_end_matches('/'), self.name);
+        match &self.eject_to {
+            _ if !self.volumes.contains(volume) => self.live.contains(volume).then(|| format!("{home}/live/{volume}")),
+            Some(place) => Some(format!("{place}/{volume}")),
+            None => Some(format!("{home}/{}/volumes/{volume}", self.hash())),
+        }
+    }
+
+    /// The pod of a document that has been rendered for a node. An overlay changes `base`, or without one a stand-in;
+    /// the error says why it does not fit.
+    pub fn pod(&self, base: Option<&Value>, paths: &Paths) -> Result<Value, String> {
+        let template = match base {
+            _ if !self.is_overlay() => self.template.clone(),
+            None => overlay::stand_in(&self.template, &self.name)?,
+            Some(base) => {
+                let mut pod = overlay::apply(&self.template, &self.name, base)?;
+                if let Some(component) = self.component().filter(|component| component.labels(base)) {
+                    component.aim_probes(&mut pod, &flags::read(container::main(base, &self.name)));
+                }
+                pod
+            }
+        };
+        let mut pod = Self { template, ..self.clone() }.bare_pod(&self.hash());
+        pod["metadata"]["labels"][labels::SET] = json!(self.name);
+        pod["metadata"]["labels"][labels::ROLE] = json!(Role::Operand.as_str());
+
+        let is_ours = |named: &Value| {
+            named["name"].as_str().is_some_and(|it| self.volumes.contains(it) || self.live.contains(it))
+        };
+        let spec = &mut pod["spec"];
+        for volume in list(spec, "volumes") {
+            if let Some(path) = volume["name"].as_str().and_then(|name| self.directory(name, paths)) {
+                volume["hostPath"] = json!({"path": path, "type": "Directory"});
+            }
+        }
+        // A ConfigMap's mount is always read-only. A hostPath's is not, and the directory must never change.
+        for containers in ["initContainers", "containers"] {
+            for mount in list(spec, containers).flat_map(|container| list(container, "volumeMounts")) {
+                if is_ours(mount) {
+                    mount["readOnly"] = json!(true);
+                }
+            }
+        }
+        fill_priority(spec);
+        Ok(pod)
     }
 
     /// The template as a pod, whose revisioned volumes have yet to be given a source.
@@ -66,14 +144,21 @@ impl Content {
     pub(super) fn resolve(&self, facts: &Facts) -> Result<Self, Invalid> {
         let whole = &self.document;
         let (template, mut answers) = whole.specialize(facts)?;
-        let template = expand::expand(&template, &answers).map_err(|invalid| invalid.within("spec.template"))?;
+        let locate = |invalid: Invalid| {
+            if whole.is_overlay() { overlay::locate(invalid) } else { invalid.within("spec.template") }
+        };
+        let template = expand::expand(&template, &answers).map_err(locate)?;
         // The last to define a volume supplies its files.
         let mut suppliers: BTreeMap<&String, Option<usize>> = whole.volumes.iter().map(|name| (name, None)).collect();
         for (index, variant) in whole.overrides.iter().enumerate().filter(|(index, _)| facts.is_overridden_by(*index)) {
             suppliers.extend(variant.volumes.iter().map(|name| (name, Some(index))));
         }
-        let is_still_ours =
-            |name: &String| items(&template["spec"]["volumes"]).any(|(_, volume)| *volume == json!({"name": name}));
+        let layers: Vec<Value> = overlay::patches(&template).collect();
+        let is_still_ours = |name: &String| {
+            let volumes = layers.iter().flat_map(|layer| items(&layer["spec"]["volumes"])).map(|(_, volume)| volume);
+            let last = volumes.filter(|volume| volume["name"] == **name).last();
+            [json!({"name": name}), json!({"name": name, "$patch": "replace"})].iter().any(|bare| Some(bare) == last)
+        };
         suppliers.retain(|name, _| is_still_ours(name));
 
         let (mut files, mut blobs) = (Vec::new(), BTreeMap::new());
@@ -122,38 +207,12 @@ impl Content {
     }
 
     pub fn render(&self, facts: &Facts, paths: &Paths) -> Result<Rendered, Invalid> {
-        let content = self.resolve(facts)?;
-        let document = &content.document;
-        let hash = document.hash();
-        let mut pod = document.bare_pod(&hash);
-        pod["metadata"]["labels"][labels::SET] = json!(document.name);
-        pod["metadata"]["labels"][labels::ROLE] = json!(Role::Operand.as_str());
-
-        let home = format!("{}/{}", paths.resource_dir.trim_end_matches('/'), document.name);
-        let directory = |named: &Value| match named["name"].as_str()? {
-            name if document.volumes.contains(name) => Some(format!("{home}/{hash}/volumes/{name}")),
-            name if document.live.contains(name) => Some(format!("{home}/live/{name}")),
-            _ => None,
-        };
-        let spec = &mut pod["spec"];
-        for volume in list(spec, "volumes") {
-            if let Some(path) = directory(volume) {
-                volume["hostPath"] = json!({"path": path, "type": "Directory"});
-            }
-        }
-        // A ConfigMap's mount is always read-only. A hostPath's is not, and the directory must never change.
-        for containers in ["initContainers", "containers"] {
-            for mount in list(spec, containers).flat_map(|container| list(container, "volumeMounts")) {
-                if directory(mount).is_some() {
-                    mount["readOnly"] = json!(true);
-                }
-            }
-        }
-        fill_priority(spec);
-        Ok(Rendered { hash, pod, content })
+        self.resolve(facts)?.into_rendered(paths)
     }
-}
 
-pub(super) fn list<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
-    object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
+    /// For content that has nothing left that depends on the node.
+    pub fn into_rendered(self, paths: &Paths) -> Result<Rendered, Invalid> {
+        let pod = self.document.pod(None, paths).map_err(|problem| Invalid::new("spec.overlay", problem))?;
+        Ok(Rendered { hash: self.document.hash(), pod, content: self })
+    }
 }

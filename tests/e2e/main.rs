@@ -10,6 +10,7 @@ mod fallback;
 mod inputs;
 mod install;
 mod kubeadm;
+mod kubeadm_upgrade;
 mod lab;
 mod live;
 mod machines;

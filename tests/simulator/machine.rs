@@ -78,6 +78,7 @@ pub struct Machine {
     pub is_on: bool,
     /// While it lasts, no operand passes its probe or accepts a connection.
     pub is_sick: bool,
+    pub runs_kubeadm: bool,
     /// Until then, a pod that the kubelet has not waited for runs beside the operand and holds its port.
     pub crowded_until: i64,
     /// The peers whose operands accept this node's connections.
@@ -127,6 +128,7 @@ impl Machine {
             now,
             is_on: true,
             is_sick: false,
+            runs_kubeadm: false,
             crowded_until: i64::MIN,
             answering: BTreeSet::new(),
             answering_kubelets: BTreeSet::new(),
@@ -392,6 +394,10 @@ impl Host for Runtime<'_> {
     fn silent_peers(&self, peers: &[Peer], ports: &[u16]) -> Vec<NodeName> {
         let answering = if ports.is_empty() { &self.machine.answering_kubelets } else { &self.machine.answering };
         peers.iter().map(|peer| peer.node.clone()).filter(|peer| !answering.contains(peer)).collect()
+    }
+
+    fn is_kubeadm_running(&self) -> bool {
+        self.machine.runs_kubeadm
     }
 
     fn kubelet_started(&self) -> Option<BootTime> {

@@ -3,17 +3,21 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use kube::Client;
+use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::survey::{Surveyor, operator_image};
-use super::{ChangedManifest, Imported, NodePod, adopt, import, merge};
-use crate::api::{NodeSelector, Paths, crd};
-use crate::cli::cluster::{Connection, get_set, nodes};
+use super::{ChangedManifest, Imported, NodePod, adopt, adopt_edits, import, merge};
+use crate::api::{NodeSelector, Paths, StaticPodSet, crd};
+use crate::cli::cluster::{Connection, ask, get_set, nodes};
+use crate::cli::survey::{Surveyor, only_file, operator_image};
+use crate::cli::wanted::read_input;
 use crate::cli::{Outcome, files};
 use crate::common::NodeView;
+use crate::kubeadm::{self, Component, Config};
+use crate::manifest::Manifest;
 use crate::manifest::yaml::{self, YamlDocument};
 use crate::node::tasks::Survey;
+use crate::revision::{InputKind, InputRef};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -24,8 +28,11 @@ pub(in crate::cli) struct Options {
     /// Convert this manifest, with no cluster; - is standard input
     #[arg(long, value_name = "FILE", conflicts_with = "merge")]
     from_file: Option<PathBuf>,
-    /// Print the existing set with the changes made on its nodes, as by kubeadm, merged in
-    #[arg(long, conflicts_with_all = ["selector", "manifest_dir"])]
+    /// Print the whole pod as a template, also for one of kubeadm's, which otherwise gets an overlay
+    #[arg(long)]
+    template: bool,
+    /// Print the existing set with the edits made on its nodes merged into its template
+    #[arg(long, conflicts_with_all = ["selector", "manifest_dir", "template"])]
     merge: bool,
     /// The nodes, as in kubectl; by default the control plane's
     #[arg(long, short = 'l', value_name = "LABELS")]
@@ -81,33 +88,23 @@ async fn survey(
     Surveyor { client, name, namespace: "kube-system", paths, image }.all(nodes).await
 }
 
-/// The one file on a node that defines the pod.
-fn only_file(node: &NodeView, survey: &Survey, paths: &Paths) -> Outcome<Option<YamlDocument>> {
-    let place = |file: &str| format!("{}:{}/{file}", node.name, paths.manifest_dir);
-    match &survey.files[..] {
-        [] => Ok(None),
-        [(file, text)] => Ok(Some(YamlDocument::read(&place(file), text.as_bytes())?)),
-        several => {
-            let names = text::list(several.iter().map(|(file, _)| place(file)), " and ", 5);
-            Err(format!(
-                "{names} define the same pod, and the kubelet runs either; move all but one out of that directory"
-            )
-            .into())
-        }
-    }
-}
-
 async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String>)> {
     let mut paths = Paths::default();
     paths.manifest_dir = options.manifest_dir.clone().unwrap_or(paths.manifest_dir);
     let client = options.target.connect().await?;
-    let (mut pods, mut notes) = (Vec::<NodePod>::new(), Vec::new());
+    let has_set = ask(&format!("read set {name}"), Api::<StaticPodSet>::all(client.clone()).get_metadata_opt(name))
+        .await?
+        .is_some();
+    let (mut pods, mut notes, mut lacking) = (Vec::<NodePod>::new(), Vec::new(), Vec::new());
     for (node, survey) in survey(options, &client, name, &options.selector.clone().unwrap_or_default(), &paths).await? {
         let Some(source) = only_file(&node, &survey, &paths)? else {
-            notes.push(format!("{} has no such pod, and applying the set will start one there", node.name));
+            lacking.push(node.name);
             continue;
         };
-        if crate::manifest::Manifest::from(source.value.clone()).hash(name).is_some() {
+        // An ejected pod keeps its marks, but needs nothing of the set's any more.
+        let manifest = Manifest::from(source.value.clone());
+        let needs_set = manifest.host_paths().any(|(path, _)| path.starts_with(&paths.resource_dir));
+        if needs_set || (manifest.hash(name).is_some() && has_set) {
             return Err(
                 format!("{} was written for a set already; apply that set again, or use --merge", source.file).into()
             );
@@ -131,14 +128,40 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
         )
         .into());
     }
-    let (set, more) = adopt(name, pods);
+    let config = if options.template { None } else { kubeadms_config(&client, name, &pods).await? };
+    let effect = if config.is_some() { "will refuse the overlay" } else { "applying the set will start one there" };
+    notes.extend(lacking.iter().map(|node| format!("{node} has no such pod, and {effect}")));
+    let (set, more) = match config {
+        Some((component, config)) => adopt_edits(component, &config, &pods),
+        None => adopt(name, pods),
+    };
     notes.extend(more);
     Ok((set, notes))
+}
+
+/// `None` unless kubeadm wrote these pods, and keeps its configuration in the cluster.
+async fn kubeadms_config(client: &Client, name: &str, pods: &[NodePod]) -> Outcome<Option<(Component, Config)>> {
+    let namespace = pods.first().and_then(|pod| pod.template["metadata"]["namespace"].as_str()).unwrap_or_default();
+    let component = Component::named(namespace, name).filter(|it| pods.iter().all(|pod| it.labels(&pod.template)));
+    let Some(component) = component else { return Ok(None) };
+    let object = InputRef { kind: InputKind::ConfigMap, name: kubeadm::CONFIG_MAP.into() };
+    let Some(map) = ask(&format!("read {object}"), read_input(client.clone(), namespace, &object)).await? else {
+        return Ok(None);
+    };
+    let text = text::decode(map.data.get(kubeadm::CONFIG_KEY).map_or(&[], Vec::as_slice));
+    let config = Config::parse(&text).map_err(|error| format!("{error}; or pass --template"))?;
+    Ok(Some((component, config)))
 }
 
 async fn merge_from_nodes(options: &Options, name: &str) -> Outcome {
     let client = options.target.connect().await?;
     let set = get_set(&client, name).await?;
+    if set.spec.overlay.is_some() {
+        return Err(format!(
+            "{name} is an overlay, and has no template to merge into; make the change in spec.overlay"
+        )
+        .into());
+    }
     let (mut changes, mut unchanged) = (Vec::new(), Vec::new());
     for (node, survey) in survey(options, &client, name, &set.spec.node_selector, &set.spec.paths).await? {
         let base = survey.base.as_ref().and_then(|base| yaml::as_the_kubelet_reads(base.as_bytes()));
@@ -155,9 +178,7 @@ async fn merge_from_nodes(options: &Options, name: &str) -> Outcome {
         merged.notes.push("no node's manifest has been changed, so there is nothing to merge".into());
     } else if !unchanged.is_empty() {
         let nodes = text::list(unchanged, ", ", 5);
-        merged.notes.push(format!(
-            "applying this takes the change to {nodes} too; if kubeadm has yet to upgrade them, do that first"
-        ));
+        merged.notes.push(format!("applying this takes the change to {nodes} too"));
     }
     print(&merged.set, &merged.conflicts, &merged.notes)?;
     match merged.conflicts.len() {

@@ -1,7 +1,7 @@
 //! One template, and overrides, from each node's own pod.
 //!
 //! A value that differs among the nodes becomes a reference to the node if that explains it, and otherwise a
-//! variable. Only a difference in shape becomes a patch, since a patch hides later edits of what it replaces.
+//! variable. A flag that only some have is set or removed for those nodes. Only another difference in shape becomes a patch, since a patch hides later edits of what it replaces.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +11,8 @@ use super::{facts_of, written_set};
 use crate::api::Override;
 use crate::common::NodeView;
 use crate::manifest::expand::{escape, with_references};
-use crate::manifest::merge::flag_of;
-use crate::manifest::{Facts, patch};
+use crate::manifest::flags::{self, flag_of};
+use crate::manifest::{Facts, container, is_same_but_for_flag_order, patch};
 
 /// One node's pod. The node is unknown for a file that was given offline.
 pub struct NodePod {
@@ -22,8 +22,8 @@ pub struct NodePod {
 
 /// The set that runs exactly these pods on their nodes, and notes for its reader.
 pub fn adopt(name: &str, pods: Vec<NodePod>) -> (Value, Vec<String>) {
-    let is_etcd = pods.iter().any(|pod| is_etcd(&pod.template));
-    let members = pods.iter().map(|pod| initial_members(&pod.template)).chain([pods.len()]).max().unwrap_or(1);
+    let mut spec = json!({});
+    let mut remarks: Vec<String> = quorum(&mut spec, &pods).into_iter().collect();
     let (nodes, mut templates): (Vec<Option<NodeView>>, Vec<Value>) =
         pods.into_iter().map(|pod| (pod.node, pod.template)).unzip();
     let facts = nodes.iter().map(|node| node.as_ref().map(facts_of).unwrap_or_default()).collect();
@@ -38,38 +38,78 @@ pub fn adopt(name: &str, pods: Vec<NodePod>) -> (Value, Vec<String>) {
         let shared = commonest(values()).filter(|common| values().filter(|value| value == common).count() > 1);
         defaults.extend(shared.map(|value| (name.clone(), value.clone())));
     }
-    let (mut overrides, mut remarks): (Vec<Override>, Vec<String>) = (Vec::new(), Vec::new());
+    let mut overrides: Vec<Override> = Vec::new();
     for ((node, template), mut vars) in nodes.iter().zip(&templates).zip(state.vars) {
         vars.retain(|name, value| defaults.get(name) != Some(value));
-        let patch = if *template == base { Value::Null } else { patch::between(&base, template) };
-        let Some(node) = node.as_ref().filter(|_| !vars.is_empty() || !patch.is_null()) else { continue };
-        if !patch.is_null() {
+        let rule = Override { vars, ..departure(name, &base, template) };
+        let Some(node) = node.as_ref().filter(|_| rule != Override::default()) else { continue };
+        if !rule.patch.is_null() {
             remarks.push(format!(
                 "{} has a patch in spec.overrides; a later edit of the same fields in the template will not reach it",
                 node.name
             ));
         }
-        match overrides.iter_mut().find(|other| other.vars == vars && other.patch == patch) {
+        match overrides.iter_mut().find(|other| Override { nodes: Vec::new(), ..(*other).clone() } == rule) {
             Some(same) => same.nodes.push(node.name.clone()),
-            None => overrides.push(Override { nodes: vec![node.name.clone()], node_selector: None, vars, patch }),
+            None => overrides.push(Override { nodes: vec![node.name.clone()], ..rule }),
         }
     }
 
-    let mut spec = json!({"template": base});
+    spec["template"] = base;
     if !defaults.is_empty() {
         spec["vars"] = json!(defaults);
     }
     if !overrides.is_empty() {
         spec["overrides"] = json!(overrides);
     }
-    // A lone member has no quorum to keep, and a floor of one would forbid every update.
-    if is_etcd && members > 1 {
-        spec["rollout"] = json!({"minAvailable": members / 2 + 1});
-    } else if is_etcd {
-        remarks
-            .push("this etcd has one member; when it gets more, set spec.rollout.minAvailable to their quorum".into());
-    }
     (written_set(&json!({"name": name}), &spec), remarks)
+}
+
+/// The override that turns `base` into one node's `template`.
+fn departure(name: &str, base: &Value, template: &Value) -> Override {
+    let [usual, own] = [base, template].map(|pod| flags::read(container::main(pod, name)));
+    let mut rule = Override::default();
+    let (mut edited, mut rest) = (base.clone(), template.clone());
+    if let Some((main, left)) = container::main_mut(&mut edited, name).zip(container::main_mut(&mut rest, name)) {
+        for flag in usual.keys().filter(|flag| !own.contains_key(*flag)) {
+            flags::set(main, flag, &[]);
+            rule.remove_flags.insert(flag.clone());
+        }
+        for (flag, values) in own.iter().filter(|(flag, values)| usual.get(*flag) != Some(values)) {
+            flags::set(main, flag, values);
+            rule.flags.insert(flag.clone(), if let [only] = &values[..] { json!(only) } else { json!(values) });
+        }
+        let line = |of: &Value| json!({"spec": {"containers": [{"command": of["command"], "args": of["args"]}]}});
+        let is_name = |flag: &String| {
+            flag.starts_with(char::is_alphanumeric) && flag.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+        };
+        let is_enough = rule.flags.keys().chain(&rule.remove_flags).all(is_name)
+            && main["name"] == left["name"]
+            && is_same_but_for_flag_order(&line(main), &line(left));
+        if is_enough {
+            for list in ["command", "args"] {
+                left.as_object_mut().map(|fields| fields.remove(list));
+                container::main(base, name).get(list).into_iter().for_each(|words| left[list] = words.clone());
+            }
+        } else {
+            rule = Override::default();
+        }
+    }
+    Override { patch: if rest == *base { Value::Null } else { patch::between(base, &rest) }, ..rule }
+}
+
+/// Gives the spec of an etcd's set its quorum as a floor, or returns a note on why it has none.
+pub(super) fn quorum(spec: &mut Value, pods: &[NodePod]) -> Option<String> {
+    pods.iter().find(|pod| is_etcd(&pod.template))?;
+    let members = pods.iter().map(|pod| initial_members(&pod.template)).chain([pods.len()]).max()?;
+    // A lone member has no quorum to keep, and a floor of one would forbid every update.
+    if members == 1 {
+        return Some(
+            "this etcd has one member; when it gets more, set spec.rollout.minAvailable to their quorum".into(),
+        );
+    }
+    spec["rollout"] = json!({"minAvailable": members / 2 + 1});
+    None
 }
 
 fn words(template: &Value) -> impl Iterator<Item = &str> {

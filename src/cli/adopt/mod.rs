@@ -1,17 +1,17 @@
-//! From the manifests that nodes already run to a set that describes them. Only `command` and `survey` do input
-//! or output.
+//! From the manifests that nodes already run to a set that describes them. Only `command` does input or output.
 
 mod command;
 mod generalize;
 mod import;
 mod merge;
-mod survey;
+mod overlay;
 
 pub(super) use command::{Options, run};
 pub use generalize::{NodePod, adopt};
 use import::Imported;
 pub use import::import;
 pub use merge::{ChangedManifest, Merged, merge};
+pub use overlay::adopt_edits;
 
 use serde_json::{Value, json};
 

@@ -5,9 +5,11 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{Level, Review};
+use crate::api::Overlay;
 use crate::cli::bundle::Bundle;
+use crate::manifest::container;
 use crate::manifest::yaml::{Unreadable, YamlDocument};
-use crate::revision::{Gap, Held, InputRef, Observed, Recipe, inputs_of};
+use crate::revision::{Gap, Held, InputRef, Observed, Recipe, inputs_of, volume_name};
 
 /// Values for the inputs, and the ConfigMaps, Secrets and copies that are not in the files.
 pub(super) fn stand_in(
@@ -21,7 +23,13 @@ pub(super) fn stand_in(
         inputs_of(recipe).into_iter().filter(|input| !given.contains_key(input)).collect();
     for input in &elsewhere {
         let problem = format!("{input} is not in these files, so its keys are not checked");
-        review.add(Level::Note, document.fault("spec.template.spec.volumes", &problem));
+        review.add(
+            Level::Note,
+            document.fault(
+                if recipe.overlay.is_some() { "spec.overlay.mounts" } else { "spec.template.spec.volumes" },
+                &problem,
+            ),
+        );
     }
     let mut values = Vec::new();
     for (index, input) in recipe.inputs.iter().enumerate() {
@@ -82,6 +90,27 @@ pub(super) fn make_optional(template: &mut Value, elsewhere: &BTreeSet<InputRef>
         }
         _ => {}
     }
+}
+
+/// The same for an overlay. A mount cannot be optional, so its volume moves into the patch.
+pub(super) fn make_mounts_optional(overlay: &mut Overlay, elsewhere: &BTreeSet<InputRef>) {
+    make_optional(&mut overlay.patch, elsewhere);
+    let is_pod = overlay.patch.is_null() || overlay.patch.get("spec").is_none_or(Value::is_object);
+    overlay.mounts.retain(|path, mount| {
+        let mut volume = match (&mount.config_map, &mount.secret, &mount.host_path) {
+            (Some(map), None, None) => json!({"name": volume_name(path), "configMap": {"name": map}}),
+            (None, Some(secret), None) => json!({"name": volume_name(path), "secret": {"secretName": secret}}),
+            _ => return true,
+        };
+        let given = volume.clone();
+        make_optional(&mut volume, elsewhere);
+        // One that is wrong in another way stays, to be refused.
+        let is_moved = volume != given && is_pod && path.starts_with('/');
+        if is_moved {
+            container::put(&mut overlay.patch["spec"], "volumes", "name", volume);
+        }
+        !is_moved
+    });
 }
 
 fn mark(kind: &str, source: &mut Value, elsewhere: &BTreeSet<InputRef>) {

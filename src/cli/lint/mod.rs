@@ -10,7 +10,7 @@ mod schema;
 use serde::Serialize;
 
 pub(super) use self::command::{Options, run};
-use self::inputs::{make_optional, stand_in};
+use self::inputs::{make_mounts_optional, make_optional, stand_in};
 use super::bundle::{Bundle, parse_subject};
 use crate::api::{ControlPlaneSet, InvalidSelector, RevisionedDeployment, StaticPodSet, crd};
 use crate::manifest::yaml::{Unreadable, YamlDocument};
@@ -141,6 +141,9 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
     for fault in rules::check(&set, &document.value["spec"]) {
         review.add(Level::Error, blame(fault));
     }
+    if set.spec.template.is_null() == set.spec.overlay.is_none() {
+        return Ok(());
+    }
     if let Err(invalid) = set.spec.validate_selectors() {
         review.add(Level::Error, locate(document, &invalid));
     }
@@ -148,6 +151,8 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
     let (observed, elsewhere) = stand_in(bundle, document, (&set).into(), review)?;
     let patches = set.spec.overrides.iter_mut().map(|rule| &mut rule.patch);
     patches.chain([&mut set.spec.template]).for_each(|template| make_optional(template, &elsewhere));
+    set.spec.overlay.iter_mut().for_each(|overlay| make_mounts_optional(overlay, &elsewhere));
+    let place = if set.spec.overlay.is_some() { "spec.overlay.patch" } else { "spec.template" };
 
     let recipe = Recipe::from(&set).with(&observed);
     let content = assemble(recipe, &|input| inputs.get(input)).map_err(blame)?;
@@ -156,7 +161,10 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
     let (mut checked, mut known) = (Vec::new(), Vec::new());
     for variant in [None].into_iter().chain((0..set.spec.overrides.len()).map(Some)) {
         let rendered = content.render(&stand_ins(&content, variant), &set.spec.paths).map_err(blame)?;
-        checked.push((variant, pod::check(&rendered.pod, unknown)));
+        let mut faults = pod::check(&rendered.pod, unknown);
+        // An overlay's probes are the owner's.
+        faults.retain(|(_, fault)| set.spec.overlay.is_none() || fault.problem != pod::NO_PROBE);
+        checked.push((variant, faults));
     }
     for (variant, faults) in &checked {
         for (level, fault) in faults {
@@ -165,7 +173,7 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
             }
             let Invalid { field, problem } = fault;
             let found = match variant {
-                None => document.fault(&format!("spec.template.{field}"), problem),
+                None => document.fault(&format!("{place}.{field}"), problem),
                 Some(index) => {
                     document.fault(&format!("spec.overrides[{index}]"), &format!("in its pod, {field}: {problem}"))
                 }

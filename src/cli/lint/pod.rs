@@ -10,6 +10,7 @@ use crate::api::is_dns_label;
 use crate::manifest::Invalid;
 use crate::manifest::yaml::type_problem;
 
+pub(super) const NO_PROBE: &str = "none has a probe, so a rollout can check only that they run; add a readinessProbe";
 const NO_IMAGE: &str = "a container needs an image";
 const NO_VOLUME: &str = "there is no volume";
 
@@ -31,8 +32,7 @@ pub(super) fn check(pod: &Value, unknown: Level) -> Vec<(Level, Invalid)> {
         ["readinessProbe", "startupProbe", "livenessProbe"].iter().any(|probe| container[probe].is_object())
     };
     if !entries(&pod["spec"], "spec", "containers").any(has_probe) {
-        let problem = "none has a probe, so a rollout can check only that they run; add a readinessProbe";
-        found.push((Level::Note, invalid("spec.containers", problem)));
+        found.push((Level::Note, invalid("spec.containers", NO_PROBE)));
     }
     found
 }

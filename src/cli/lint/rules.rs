@@ -15,6 +15,7 @@ pub(super) fn check(set: &StaticPodSet, spec: &Value) -> Vec<Invalid> {
     let mut require =
         |holds: bool, field: &str, problem: &str| faults.extend((!holds).then(|| invalid(field, problem)));
 
+    require(spec["template"].is_null() != spec["overlay"].is_null(), "spec", "give either template or overlay");
     require(
         rollout.min_ready_seconds < rollout.deadline_seconds,
         "spec.rollout.deadlineSeconds",
@@ -26,10 +27,15 @@ pub(super) fn check(set: &StaticPodSet, spec: &Value) -> Vec<Invalid> {
     };
     require(is_allowance, "spec.rollout.maxUnavailable", "must be a number from 1 up, or a percentage from 1% to 100%");
 
-    let named = [("manifestDir", Some(&paths.manifest_dir)), ("resourceDir", Some(&paths.resource_dir))];
-    for (field, path) in named.into_iter().chain([("runtimeSocket", paths.runtime_socket.as_ref())]) {
+    let named = [
+        ("paths.manifestDir", Some(&paths.manifest_dir)),
+        ("paths.resourceDir", Some(&paths.resource_dir)),
+        ("paths.runtimeSocket", paths.runtime_socket.as_ref()),
+        ("ejectTo", set.spec.eject_to.as_ref()),
+    ];
+    for (field, path) in named {
         let problem = "must be an absolute path below /, without '.', '..' or ':'";
-        require(path.is_none_or(|path| is_plain_path(path)), &format!("spec.paths.{field}"), problem);
+        require(path.is_none_or(|path| is_plain_path(path)), &format!("spec.{field}"), problem);
     }
     require(
         !std::path::Path::new(&paths.resource_dir).starts_with(&paths.manifest_dir),
@@ -50,7 +56,7 @@ pub(super) fn common(subject: &dyn Subject, spec: &Value) -> Vec<Invalid> {
     require(is_valid_name(subject.name()), "metadata.name", &name);
     require(
         is_dns_label(subject.operand_namespace()),
-        "spec.template.metadata.namespace",
+        if spec["overlay"].is_null() { "spec.template.metadata.namespace" } else { "spec.overlay.namespace" },
         "is not the name of a namespace",
     );
 

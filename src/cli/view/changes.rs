@@ -65,6 +65,7 @@ fn settings(document: &Document) -> Value {
         "vars": document.vars,
         "overrides": overrides,
         "liveVolumes": document.live,
+        "ejectTo": document.eject_to,
         "forceRedeploymentReason": document.force_redeployment_reason,
     })
 }

@@ -30,7 +30,8 @@ impl Rendering {
     pub fn new(rendered: &Rendered, live: &Content, paths: &Paths) -> Self {
         let name = &rendered.content.document.name;
         let home = format!("{}/{name}", paths.resource_dir.trim_end_matches('/'));
-        let places = [(format!("{home}/{}/volumes", rendered.hash), &rendered.content), (format!("{home}/live"), live)];
+        let own = rendered.content.document.eject_to.clone().unwrap_or(format!("{home}/{}/volumes", rendered.hash));
+        let places = [(own, &rendered.content), (format!("{home}/live"), live)];
         let files = places.iter().flat_map(|(directory, content)| {
             content.files().map(move |(file, bytes)| RenderedFile {
                 path: format!("{directory}/{}/{}", file.volume, file.path),

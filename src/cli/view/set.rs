@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use super::status::{Health, Overview, RolloutState, Row, problems};
 use crate::api::conditions::{
-    AVAILABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING,
+    AVAILABLE, KUBEADM_UPGRADEABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED,
+    REVISION_CONTROLLER_PROGRESSING,
 };
 use crate::api::{Condition, ManagementState, NodeName, NodeStatus, Revision, StaticPodSet};
 use crate::kinds::static_pod_set::blocker::Blocker;
@@ -19,8 +20,22 @@ pub struct Surroundings {
     /// Whether the ConfigMaps and Secrets hold something that has not been published. Editing them changes no
     /// generation, so only reading them tells.
     pub has_new_inputs: bool,
-    /// Whether each node's mirror pod is Ready. `None` if pods cannot be read.
-    pub mirrors: Option<BTreeMap<NodeName, bool>>,
+    /// `None` if pods cannot be read.
+    pub mirrors: Option<BTreeMap<NodeName, Mirror>>,
+}
+
+/// A node's mirror pod. It is current even while the operator is down, and the status is not.
+#[derive(Clone, Copy)]
+pub struct Mirror {
+    pub ready: bool,
+    /// Whether it is of the manifest that the status speaks of.
+    pub is_known: bool,
+}
+
+impl Surroundings {
+    fn mirror(&self, node: &NodeName) -> Option<Mirror> {
+        self.mirrors.as_ref()?.get(node).copied()
+    }
 }
 
 pub fn report(set: &StaticPodSet, around: &Surroundings) -> Overview {
@@ -29,6 +44,9 @@ pub fn report(set: &StaticPodSet, around: &Surroundings) -> Overview {
     let is_guarded = is_guarded(set);
     let mut nodes: Vec<Row> = status.members().map(|entry| row(set, entry, is_guarded, around)).collect();
     nodes.sort_by(|a, b| a.node.cmp(&b.node));
+    // In a rollout, kubeadm's configuration is behind as a matter of course.
+    let losses =
+        status.condition(KUBEADM_UPGRADEABLE).filter(|said| !said.is_true() && state != RolloutState::RollingOut);
     Overview {
         kind: "StaticPodSet",
         name: set.name().into(),
@@ -37,7 +55,7 @@ pub fn report(set: &StaticPodSet, around: &Surroundings) -> Overview {
         latest_revision: status.publication.latest_available_revision,
         stable_revision: status.progress.stable_revision,
         pinned_revision: set.spec.rollout.pinned_revision,
-        problems: problems(&status.conditions),
+        problems: problems(&status.conditions).into_iter().chain(losses.map(|said| said.message.clone())).collect(),
         nodes,
     }
 }
@@ -52,7 +70,7 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
     // A refusal blocks nothing if it stands only until the corrected revision, which has been announced, is made.
     let is_refused = status.condition(REVISION_CONTROLLER_DEGRADED).is_some_and(Condition::is_refusal)
         && !holds(REVISION_CONTROLLER_PROGRESSING);
-    let is_managed = set.spec.management_state == ManagementState::Managed;
+    let is_managed = set.management_state() == ManagementState::Managed;
     // The rest of the message goes on to single nodes, which have rows of their own.
     let mut parts = installer.message.split("; ");
     let count = parts.next().unwrap_or_default().to_owned();
@@ -75,6 +93,10 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
         "AllNodesAtLatestRevision" | "Capped" | "NodesSkipped" => {
             if status.members().any(|entry| entry.membership.node_ready == Some(true) && lacks_live(set, entry)) {
                 (RolloutState::RollingOut, format!("{count}; updating the live volumes"))
+            } else if set.spec.management_state == ManagementState::Removed {
+                (RolloutState::RollingOut, count)
+            } else if let Some((state, flaw)) = flaw(set, around) {
+                (state, format!("{count}; {flaw}"))
             } else if holds(AVAILABLE) {
                 (RolloutState::Complete, advised)
             } else {
@@ -85,15 +107,35 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
     }
 }
 
+/// What keeps a set whose rollout is over from being as it was asked to be. Nodes in `skipNodes` do not count.
+fn flaw(set: &StaticPodSet, around: &Surroundings) -> Option<(RolloutState, String)> {
+    let of_node = |entry: &NodeStatus| {
+        let (name, mirror) = (&entry.node_name, around.mirror(&entry.node_name));
+        let (state, words) = match (&entry.guarding.drift, row(set, entry, false, around).health) {
+            (Some(drift), _) if !drift.passes(set.spec.drift) => (RolloutState::Blocked, "has drifted"),
+            (Some(_), _) => (RolloutState::RollingOut, "has yet to get the set's changes back"),
+            (None, Health::Absent | Health::Unknown) => return None,
+            (None, Health::Ready) if mirror.is_some_and(|it| !it.is_known) => {
+                (RolloutState::RollingOut, "runs a manifest that the operator has yet to check")
+            }
+            (None, Health::Ready) if mirror.is_none_or(|it| it.ready) => return None,
+            (None, _) => (RolloutState::RollingOut, "has no ready pod"),
+        };
+        Some((state, format!("{name} {words}")))
+    };
+    let counted = set.status().members().filter(|entry| !set.spec.rollout.skip_nodes.contains(&entry.node_name));
+    counted.filter_map(of_node).min_by_key(|(state, _)| *state != RolloutState::Blocked)
+}
+
 fn lacks_live(set: &StaticPodSet, entry: &NodeStatus) -> bool {
-    set.spec.management_state == ManagementState::Managed && sync_pod(set, entry).is_some()
+    set.management_state() == ManagementState::Managed && sync_pod(set, entry).is_some()
 }
 
 fn row(set: &StaticPodSet, entry: &NodeStatus, is_guarded: bool, around: &Surroundings) -> Row {
     let installation = &entry.installation;
     let readiness = |ready: bool| if ready { Health::Ready } else { Health::NotReady };
     let guard = entry.guarding.guard.as_ref().and_then(|guard| guard.ready);
-    let mirror = around.mirrors.as_ref().and_then(|mirrors| mirrors.get(&entry.node_name).copied());
+    let mirror = around.mirror(&entry.node_name).map(|mirror| mirror.ready);
     let health = match (guard, mirror) {
         _ if entry.membership.node_ready != Some(true) => Health::NodeNotReady,
         _ if installation.is_claimed() => Health::Updating,
@@ -105,7 +147,7 @@ fn row(set: &StaticPodSet, entry: &NodeStatus, is_guarded: bool, around: &Surrou
     };
     // A node's desired revision is withdrawn a moment after the halt, which is when a watch takes its last look.
     let is_coming = |desired: &Revision| {
-        set.spec.management_state == ManagementState::Managed
+        set.management_state() == ManagementState::Managed
             && (Some(*desired) != set.status().progress.halted_revision || installation.attempt.is_some())
     };
     Row {
@@ -127,7 +169,7 @@ fn step(entry: &NodeStatus) -> Option<String> {
         State::Staged { .. } => "is staged, and waits its turn",
         State::Claimed { work, .. } | State::Committing { work, .. } => match work.goal {
             Goal::Remove => "is removing the pod",
-            Goal::Install(_) => "waits for the new pod to be healthy",
+            Goal::Install(_) | Goal::Restore(_) => "waits for the new pod to be healthy",
         },
     };
     Some(words.into())
@@ -144,7 +186,7 @@ fn idleness(set: &StaticPodSet, entry: &NodeStatus) -> String {
     }
     let is_done = latest.is_some() && installation.current_revision == latest && !entry.is_outdated();
     let (is_removed, is_assigned) =
-        (set.spec.management_state == ManagementState::Removed, entry.desire.desired_revision == latest);
+        (set.management_state() == ManagementState::Removed, entry.desire.desired_revision == latest);
     let may = |start| may_start(Rules::of(set), entry, start);
     let verdict = match may(Start::Upkeep) {
         Ok(()) if !is_removed && latest.is_some() => may(Start::Assignment { latest, is_within_cap: is_assigned }),
@@ -153,6 +195,7 @@ fn idleness(set: &StaticPodSet, entry: &NodeStatus) -> String {
     match verdict {
         _ if is_removed && installation.removed => String::new(),
         Err(blocker @ (Blocker::Unmanaged | Blocker::Leaving)) => blocker.to_string(),
+        _ if entry.guarding.drift.as_ref().is_some_and(|drift| drift.mends) => "has a new manifest".into(),
         _ if entry.guarding.drift.is_some() => "has drifted".into(),
         _ if lacks_live(set, entry) => Blocker::LiveVolumes.to_string(),
         _ if is_done && !is_removed => String::new(),

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Drafts, Published, Publisher, Revisioned};
 use crate::api::ContentHash;
 use crate::engine::{Collection, Plan, Unwatched, Verb};
-use crate::revision::{Content, Rendered};
+use crate::revision::{Content, Recipe, Rendered};
 
 /// What refused the pod, such as a namespace's policy, may be put right without our being told.
 const RETRY: Duration = Duration::from_secs(15);
@@ -48,14 +48,15 @@ pub(super) fn admit<R: Publisher>(
             // A Deployment's new pod takes the quota that an old one gives up.
             Some(Err(refusal)) if seen.recipe().is_deployment() && refusal.contains("exceeded quota") => {}
             Some(Err(refusal)) => {
-                return Err(Published::Invalid(explain(seen.recipe().namespace(), refusal) + &place));
+                return Err(Published::Invalid(explain(seen.recipe(), refusal) + &place));
             }
         }
     }
     verdict
 }
 
-fn explain(namespace: &str, refusal: &str) -> String {
+fn explain(recipe: Recipe, refusal: &str) -> String {
+    let (namespace, field) = (recipe.namespace(), recipe.field());
     let fix = if refusal.contains("PodSecurity") {
         format!(
             "allow it with: kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite"
@@ -65,8 +66,8 @@ fn explain(namespace: &str, refusal: &str) -> String {
     } else if refusal.contains("priority") {
         "make priority and priorityClassName agree, or leave priority out".into()
     } else {
-        "correct the template".into()
+        format!("correct the {}", field.trim_start_matches("spec."))
     };
     let refusal = refusal.rsplit_once("strict decoding error: ").map_or(refusal, |(_, fields)| fields);
-    format!("spec.template: the API server refuses this pod: {refusal}; {fix}")
+    format!("{field}: the API server refuses this pod: {refusal}; {fix}")
 }

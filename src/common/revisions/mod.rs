@@ -110,6 +110,9 @@ fn make<R: Publisher>(seen: &R::Snapshot, memory: &Drafts, plan: &mut Plan<R>) -
         observe::report(seen, plan, &[]);
         return Some(Vec::new());
     }
+    if seen.stored().is_blind {
+        return None;
+    }
     let values = observe::observe(seen, plan);
     let (published, fresh) = publish::publish(seen, values.as_ref(), memory, plan);
     let observed = values.as_ref().map(|values| &values.observed);

@@ -199,7 +199,8 @@ fn changes(seen: &impl Revisioned, before: Option<&Document>, after: &Document) 
     if let Some(pinned) = seen.recipe().pinned_revision {
         return format!("the content of pinned revision {pinned}");
     }
-    let Some(before) = before else { return "the template and its inputs".into() };
+    let whole = if after.is_overlay() { "the overlay" } else { "the template" };
+    let Some(before) = before else { return format!("{whole} and its inputs") };
     let mut changed: Vec<String> = Vec::new();
     let names: BTreeSet<&String> = before.vars.keys().chain(after.vars.keys()).collect();
     let vars = names.into_iter().filter(|name| before.vars.get(*name) != after.vars.get(*name));
@@ -208,7 +209,10 @@ fn changes(seen: &impl Revisioned, before: Option<&Document>, after: &Document) 
         changed.push("the overrides".into());
     }
     if (&before.template, &before.live) != (&after.template, &after.live) {
-        changed.push("the template".into());
+        changed.push(whole.into());
+    }
+    if before.eject_to != after.eject_to {
+        changed.push("ejectTo".into());
     }
     if before.force_redeployment_reason != after.force_redeployment_reason {
         changed.push("forceRedeploymentReason".into());

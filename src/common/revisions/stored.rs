@@ -23,6 +23,8 @@ pub struct StoredObjects {
     pub highest_taken: Option<Revision>,
     /// The operator's service account, as `namespace:name`.
     pub account: Arc<str>,
+    /// The Secrets cannot be listed, so that none of the above shows one says nothing.
+    pub is_blind: bool,
 }
 
 #[derive(Clone)]
@@ -62,6 +64,7 @@ impl StoredObjects {
             sources: recipe.sources().map(source).collect(),
             observations: secrets_of(world, recipe.subject, &recipe.observed_secret(&ContentHash::default()).name),
             account: world.account.clone(),
+            is_blind: !world.within(&SECRETS, namespace).store.synced,
             ..Self::default()
         };
         let (uid, prefix) = (recipe.subject.uid(), format!("{}-revision-", recipe.stem()));
@@ -77,6 +80,11 @@ impl StoredObjects {
             }
         }
         stored
+    }
+
+    /// Whether a revision's content may yet arrive.
+    pub fn is_unread(&self, revision: Revision) -> bool {
+        self.is_blind || self.revisions.get(&revision).is_some_and(|stored| stored.content.is_none())
     }
 
     pub fn content(&self, revision: Revision) -> Option<&Content> {

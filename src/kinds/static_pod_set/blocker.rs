@@ -22,6 +22,10 @@ pub(crate) enum Blocker {
 
     #[error("waits for the Node to be Ready; delete it, or list it in skipNodes, if it will not be")]
     NotReadyToStage,
+    #[error("is not Ready while its API server restarts")]
+    ApiRestarting,
+    #[error("waits for kubeadm to finish")]
+    Kubeadm,
     #[error("waits for its live volumes")]
     LiveVolumes,
     #[error("waits its turn")]

@@ -18,7 +18,7 @@ pub(super) const SAMPLE: usize = 16;
 /// being alone means that the others have been lost.
 pub fn is_guarded(set: &StaticPodSet) -> bool {
     set.spec.guard.enabled
-        && set.spec.management_state != ManagementState::Removed
+        && set.management_state() != ManagementState::Removed
         && (set.status().members().count() > 1 || set.spec.rollout.min_available > Some(1))
 }
 

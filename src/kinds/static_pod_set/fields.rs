@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Serialize, Serializer};
 
 use crate::api::{
-    Departure, Desire, Guarding, Installation, Membership, NodeName, NodeStatus, Observation, Progress, Publication,
-    Retention, Selection, StaticPodSetStatus,
+    Carriage, Departure, Desire, Guarding, Installation, Membership, NodeName, NodeStatus, Observation, Progress,
+    Publication, Retention, Selection, StaticPodSetStatus,
 };
 use crate::engine::{Fields, Part, parts};
 
@@ -14,7 +14,8 @@ parts!(StaticPodSetStatus {
     observation: Observation,
     selection: Selection,
     publication: Publication,
-    progress: Progress
+    progress: Progress,
+    carriage: Carriage,
 });
 parts!(NodeStatus {
     membership: Membership,

@@ -22,7 +22,7 @@ pub(super) fn turn_holder(seen: &SetSnapshot) -> Option<&str> {
 fn is_rolling(set: &StaticPodSet) -> bool {
     let (rules, status) = (Rules::of(set), set.status());
     let is_due = |entry: &NodeStatus| entry.is_outdated() && may_start(rules, entry, Start::Upkeep).is_ok();
-    set.spec.management_state == ManagementState::Managed
+    set.management_state() == ManagementState::Managed
         && rules.may_spread(status.publication.latest_available_revision).is_ok()
         && status.members().any(is_due)
 }

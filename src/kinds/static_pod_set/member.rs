@@ -7,13 +7,16 @@ use super::blocker::Blocker;
 use super::budget::is_guarded;
 use super::objects::attempt_pod;
 use super::state::{Goal, State};
-use super::{PodView, SetSnapshot};
+use super::{PodView, SetSnapshot, owner};
 use crate::api::labels::Role;
 use crate::api::{Drift, Installation, Moment, NodeName, NodeStatus};
 use crate::common::NodeView;
 
 /// Nothing tells us when an administrator has put a node right, so retries never get rarer than this.
 const LONGEST_BACKOFF: Duration = Duration::from_mins(1);
+
+/// Nothing tells us when kubeadm has finished either, and the set is incomplete until we know.
+const KUBEADM_PACE: Duration = Duration::from_secs(5);
 
 pub(super) fn backoff(failures: u32) -> Duration {
     Duration::from_secs(1 << failures.saturating_sub(1).min(16)).min(LONGEST_BACKOFF)
@@ -39,6 +42,10 @@ pub(crate) enum Unavailable {
     Leaving,
     #[error("is not Ready (bring it back, or delete the Node)")]
     NotReady,
+    #[error("is not Ready while its API server restarts")]
+    ApiRestarting,
+    #[error("is being changed by kubeadm")]
+    Kubeadm,
     #[error("is being updated")]
     Updating,
     #[error("is cordoned (uncordon it when its drain is done)")]
@@ -133,9 +140,17 @@ impl<'a> Member<'a> {
         self.mirror.filter(|mirror| mirror.ready && self.is_expected(mirror))
     }
 
-    /// An adopted manifest's mirror has no hash to go by, and there has been no swap that it could be left from.
     pub fn is_expected(&self, mirror: &PodView) -> bool {
-        self.installation.adopted || (mirror.hash.is_some() && mirror.hash == self.installation.on_disk().desired_hash)
+        owner::is_expected(&self.installation, mirror)
+    }
+
+    /// Whether the node got its revision from a release that kept no copy of the files for kubeadm.
+    pub fn lacks_shared_files(&self) -> bool {
+        self.installation.checked.is_none() && self.installation.on_disk().desired_revision.is_some()
+    }
+
+    pub fn is_api_restarting(&self) -> bool {
+        self.seen.is_api_restarting(self.name())
     }
 
     /// A guard from before this plan's verdict speaks of the old pod.
@@ -153,7 +168,9 @@ impl<'a> Member<'a> {
     pub fn availability(&self) -> Result<&'a PodView, Unavailable> {
         match self.node.ok_or(Unavailable::Deleted)? {
             _ if self.is_leaving => Err(Unavailable::Leaving),
+            node if !node.ready && self.is_api_restarting() => Err(Unavailable::ApiRestarting),
             node if !node.ready => Err(Unavailable::NotReady),
+            _ if owner::is_with_kubeadm(&self.installation) => Err(Unavailable::Kubeadm),
             _ if self.is_claimed() => Err(Unavailable::Updating),
             node if node.cordoned => Err(Unavailable::Cordoned),
             _ if self.installation.on_disk().desired_hash.is_none() => Err(Unavailable::NoPod),
@@ -180,6 +197,7 @@ impl<'a> Member<'a> {
     }
 
     pub fn retry_at(&self) -> Moment {
-        self.state.setback().map(|setback| setback.time + backoff(setback.count)).unwrap_or_default()
+        let longest = if owner::is_with_kubeadm(&self.installation) { KUBEADM_PACE } else { LONGEST_BACKOFF };
+        self.state.setback().map(|setback| setback.time + backoff(setback.count).min(longest)).unwrap_or_default()
     }
 }

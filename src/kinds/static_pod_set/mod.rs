@@ -3,6 +3,7 @@
 mod deletion_gate;
 mod guard;
 mod installer;
+mod kubeadm;
 mod node_status;
 mod prune;
 mod revision;
@@ -10,18 +11,21 @@ mod revision;
 pub(crate) mod blocker;
 pub mod budget;
 mod checks;
+mod config_view;
 mod ending;
 mod fields;
 mod group;
 mod lease;
 mod member;
 pub mod objects;
+pub mod owner;
 mod pod_view;
 mod silence;
 mod snapshot;
 pub(crate) mod start;
 pub mod state;
 
+pub use self::config_view::ConfigView;
 use self::fields::PerNode;
 pub use self::lease::Renewal;
 pub use self::pod_view::{Ending, PODS, PodView};
@@ -36,5 +40,6 @@ const RECONCILERS: &[Planner] = &[
     Planner::of::<prune::Pruner>(),
     Planner::of::<guard::GuardReconciler>(),
     Planner::of::<deletion_gate::DeletionGate>(),
+    Planner::of::<kubeadm::KubeadmReconciler>(),
     Planner::of::<StatusReconciler<SetSnapshot>>(),
 ];

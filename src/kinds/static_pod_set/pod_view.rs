@@ -1,13 +1,17 @@
 //! What plans read of a set's pods: its own, and the mirrors of its static pods.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
 use kube::api::DynamicObject;
+use serde_json::{Value, json};
 
 use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, Moment, NodeName, SubjectKind, Token, Uid};
 use crate::common::{NodeView, Owner, annotation, label, uid};
 use crate::engine::{Collection, Plan, Reconciler, View, parse};
-use std::time::Duration;
+use crate::kubeadm::Component;
 
 pub const PODS: Collection<PodView> = Collection::namespaced("v1", "Pod");
 /// After an outage of the API, a kubelet may take over a minute to act on a pod.
@@ -37,6 +41,8 @@ pub struct PodView {
     pub nudged: Option<Moment>,
     /// Only guards have one.
     pub boot_id: Option<String>,
+    /// For the mirror of one of kubeadm's pods: a pod with its containers and volumes.
+    pub kubeadm_spec: Option<Arc<Value>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -69,7 +75,12 @@ impl PodView {
             .filter(|(_, reason)| !["ContainerCreating", "PodInitializing"].contains(reason))
             .min_by_key(|(c, _)| &c.name);
         let lacks_image = trouble.is_some_and(|(_, reason)| reason.contains("Image"));
+        let is_kubeadms = Component::named(meta.namespace.as_deref().unwrap_or_default(), &owner.set)
+            .is_some_and(|component| role == Role::Operand && component.labels(&json!({"metadata": meta})));
+        let spec = pod.spec.as_ref().filter(|_| is_kubeadms);
         Some(Self {
+            kubeadm_spec: spec
+                .map(|spec| json!({"spec": {"containers": spec.containers, "volumes": spec.volumes}}).into()),
             name: name.clone(),
             uid: uid(meta),
             owner,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::objects::budget_name;
-use super::{PODS, PodView, RECONCILERS};
+use super::{ConfigView, PODS, PodView, RECONCILERS, owner};
 use crate::api::labels::Role;
 use crate::api::{
     ContentHash, ManagementState, Moment, NodeName, NodeStatus, Observation, Revision, StaticPodSet,
@@ -12,10 +12,11 @@ use crate::api::{
 };
 use crate::common::disruption::{BUDGETS, BudgetView};
 use crate::common::machines::{self, Fleet, MACHINES, MachineView};
-use crate::common::revisions::{self, Revisioned, StoredObjects, secrets_of};
+use crate::common::revisions::{self, Lookup, Revisioned, StoredObjects, secrets_of};
 use crate::common::status::{self, ClusterOperatorState, Folded};
-use crate::common::{CONTROL_PLANES, NODES, NodeView, SETS, Visibility, is_synced};
+use crate::common::{CONTROL_PLANES, NODES, NodeView, SECRETS, SETS, Visibility, is_synced};
 use crate::engine::{Change, Collection, Fetch, Kind, Planner, Query, Snapshot, World};
+use crate::kubeadm::{CONFIG_MAP, Component};
 use crate::revision::{Content, Recipe, live_secret};
 
 #[derive(Clone)]
@@ -38,6 +39,10 @@ pub struct SetSnapshot {
     pub cluster_operator: ClusterOperatorState,
     /// The Machines that its deletion gate has any business with.
     pub fleet: Fleet,
+    /// kubeadm's configuration, which is read only for a set that has one of its pods.
+    pub kubeadm: Lookup<Arc<ConfigView>>,
+    /// Until when each node may be without its own API server.
+    pub api_restarts: BTreeMap<NodeName, Moment>,
 }
 
 impl SetSnapshot {
@@ -47,6 +52,11 @@ impl SetSnapshot {
             .get(&entry.node_name)
             .map(Arc::as_ref)
             .filter(|node| entry.membership.node_uid.as_ref() == Some(&node.uid))
+    }
+
+    /// Whether a Node that is not Ready may only be waiting for its own API server.
+    pub fn is_api_restarting(&self, node: &NodeName) -> bool {
+        self.api_restarts.get(node).is_some_and(|end| self.now < *end)
     }
 
     pub fn pods_with(&self, role: Role) -> impl Iterator<Item = &PodView> {
@@ -65,6 +75,11 @@ fn namespace_watches(namespace: &str) -> Vec<Query> {
 /// Whether `other` is another set of the same group.
 pub(super) fn shares_group(set: &StaticPodSet, other: &StaticPodSet) -> bool {
     set.spec.rollout.group.is_some() && set.spec.rollout.group == other.spec.rollout.group && set.name() != other.name()
+}
+
+/// Whether what `other` does may be why a member of the set is not Ready.
+fn explains_absence(set: &StaticPodSet, other: &StaticPodSet) -> bool {
+    owner::serves_api(other) && set.status().members().any(|entry| entry.membership.node_ready != Some(true))
 }
 
 /// Whether the set's deletion gate has any business with the Machine.
@@ -96,7 +111,8 @@ impl Kind for SetSnapshot {
 
     fn watches(world: &World) -> Vec<Query> {
         let each = world.all(&SETS).values().flat_map(|set| {
-            namespace_watches(set.operand_namespace()).into_iter().chain(revisions::sources(set.into()))
+            let config = Component::of(set).map(|_| ConfigView::watch());
+            namespace_watches(set.operand_namespace()).into_iter().chain(revisions::sources(set.into())).chain(config)
         });
         each.chain([SETS.all(), NODES.all()]).chain(status::watch(world)).chain(machines::watches(world)).collect()
     }
@@ -104,7 +120,8 @@ impl Kind for SetSnapshot {
     fn concerns(set: &StaticPodSet, change: &Change) -> bool {
         change.of(&PODS, set).is_some_and(|pod| pod.owner.is(set))
             || change.of(&NODES, set).is_some_and(|node| follows(set)(node))
-            || change.of(&SETS, set).is_some_and(|other| shares_group(set, other))
+            || change.of(&SETS, set).is_some_and(|other| shares_group(set, other) || explains_absence(set, other))
+            || (Component::of(set).is_some() && *change.query == ConfigView::watch())
             || (change.of(&BUDGETS, set).is_some() && change.key == budget_name(set))
             || change.of(&MACHINES, set).is_some_and(|machine| may_gate(set, machine))
             // The gate waits for the replacement that one of them will make.
@@ -115,10 +132,23 @@ impl Kind for SetSnapshot {
 
     fn take(world: &World, set: Arc<StaticPodSet>, now: Moment) -> Option<Self> {
         let namespace = set.operand_namespace();
+        // An API server that has lost its key cannot list Secrets, and mending it takes none.
+        let secrets = world.store(&SECRETS.query(namespace));
+        let is_keyless =
+            owner::has_owner(&set) && !secrets.synced && secrets.trouble.is_some() && !secrets.is_forbidden();
+        let mut needed = namespace_watches(namespace);
+        needed.retain(|query| !is_keyless || query.kind != SECRETS.kind);
+        let config = world.store(&ConfigView::watch());
         let blind = Self {
+            kubeadm: match config.typed().shared(CONFIG_MAP) {
+                Some(view) => Lookup::Found(view),
+                None if config.synced => Lookup::Absent,
+                None => Lookup::Unread,
+            },
+            api_restarts: owner::api_restarts(world.all(&SETS).values()),
             now,
             set: set.clone(),
-            visibility: Visibility::of(world, &namespace_watches(namespace)).filter(|_| is_synced(world))?,
+            visibility: Visibility::of(world, &needed).filter(|_| is_synced(world))?,
             group: world.all(&SETS).select(|other| shares_group(&set, other)).collect(),
             image: world.image.clone(),
             nodes: world.all(&NODES).select(follows(&set)).map(|node| (node.name.clone(), node)).collect(),
@@ -185,7 +215,7 @@ impl Folded for SetSnapshot {
     }
 
     fn is_unmanaged(&self) -> bool {
-        self.set.spec.management_state == ManagementState::Unmanaged
+        self.set.management_state() == ManagementState::Unmanaged
     }
 
     fn stable_revision(&self) -> Option<Revision> {

@@ -94,9 +94,14 @@ fn require(holds: bool, otherwise: Blocker) -> Result<(), Blocker> {
 }
 
 fn may_stage(member: &Member, has_room: bool) -> Result<(), Blocker> {
-    require(member.is_node_ready(), Blocker::NotReadyToStage)?;
+    let absence = if member.is_api_restarting() { Blocker::ApiRestarting } else { Blocker::NotReadyToStage };
+    require(member.is_node_ready(), absence)?;
     if member.goal == Some(Goal::Remove) {
         return require(has_room, Blocker::Turn);
+    }
+    // It needs no Secret, and may be what lets the node get one again.
+    if matches!(member.goal, Some(Goal::Restore(_))) {
+        return Ok(());
     }
     require(!member.lacks_live_volumes(), Blocker::LiveVolumes)?;
     // A node that is already out of the budget costs nothing to update, and the others may be waiting for it.
@@ -121,6 +126,9 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
         require(!has_guards, Blocker::GuardsRemain)?;
         return has_slot(member, members);
     }
+    if !member.is_swapping() {
+        may_overtake(member, members)?;
+    }
     if !needs_claim(member) {
         return Ok(());
     }
@@ -142,6 +150,28 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
     }
     let setback = member.state().setback().filter(|_| !member.is_claimed() && seen.now < member.retry_at());
     setback.map_or(Ok(()), |setback| Err(Blocker::BackOff(setback.message.clone())))
+}
+
+/// Two kinds of node stage in spite of the brakes, and are held here: one whose owner has written its manifest anew,
+/// and one that an overlay meets for the first time.
+fn may_overtake(member: &Member, members: &[Member]) -> Result<(), Blocker> {
+    let (set, rollout) = (&member.seen.set, &member.seen.set.spec.rollout);
+    match (&member.goal, rollout.max_updated) {
+        (Some(Goal::Restore(_)), _) => {
+            require(!rollout.paused || member.state().finding() != Some(Finding::Serving), Blocker::Paused)
+        }
+        (Some(Goal::Install(target)), Some(most))
+            if set.spec.overlay.is_some() && set.status().progress.stable_revision.is_none() =>
+        {
+            let has_it = |other: &&Member| {
+                let installation = &other.installation;
+                other.name() != member.name()
+                    && [installation.current_revision, installation.target_revision].contains(&Some(target.revision))
+            };
+            require(members.iter().filter(has_it).count() < most, Blocker::Capped)
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Where no healthy pod is at stake, `maxUnavailable` nodes go at a time. First installs are not counted.

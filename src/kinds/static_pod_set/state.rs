@@ -66,6 +66,8 @@ pub struct Work {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Goal {
     Install(Target),
+    /// Run again what the node has run before, in whatever manifest its owner has written since.
+    Restore(Target),
     Remove,
 }
 
@@ -79,7 +81,7 @@ pub struct Ticket {
 impl Goal {
     pub fn target(&self) -> Option<&Target> {
         match self {
-            Self::Install(target) => Some(target),
+            Self::Install(target) | Self::Restore(target) => Some(target),
             Self::Remove => None,
         }
     }
@@ -99,9 +101,22 @@ impl State {
     }
 
     fn of(attempt: Attempt, inherited: bool) -> Option<Self> {
-        let Attempt { id, revision, hash, phase, since, token, finding, images, silent_peers, silence, setback } =
-            attempt;
+        let Attempt {
+            id,
+            revision,
+            hash,
+            restoring,
+            phase,
+            since,
+            token,
+            finding,
+            images,
+            silent_peers,
+            silence,
+            setback,
+        } = attempt;
         let goal = match (revision, hash) {
+            (Some(revision), Some(hash)) if restoring => Goal::Restore(Target { revision, hash }),
             (Some(revision), Some(hash)) => Goal::Install(Target { revision, hash }),
             (None, None) => Goal::Remove,
             _ => return None,
@@ -133,8 +148,21 @@ impl State {
         let Work { goal, id, since, images, silent_peers, silence, setback } = work.clone();
         let (revision, hash) = goal.target().map(|target| (target.revision, target.hash.clone())).unzip();
         let (token, finding) = self.ticket().map(|ticket| (ticket.token.clone(), ticket.finding)).unzip();
-        let attempt =
-            Attempt { id, revision, hash, phase, since, token, finding, images, silent_peers, silence, setback };
+        let restoring = matches!(goal, Goal::Restore(_));
+        let attempt = Attempt {
+            id,
+            revision,
+            hash,
+            restoring,
+            phase,
+            since,
+            token,
+            finding,
+            images,
+            silent_peers,
+            silence,
+            setback,
+        };
         (Some(attempt), is_claimed.then(|| revision.unwrap_or(REMOVAL)))
     }
 

@@ -253,6 +253,10 @@ impl Host for Linux {
         kill_process(pid, Signal::KILL).map_err(|error| Error::Kubelet(error.to_string()))
     }
 
+    fn is_kubeadm_running(&self) -> bool {
+        procfs::has_process(&self.root.join("proc"), "kubeadm")
+    }
+
     fn now(&self) -> BootTime {
         procfs::now()
     }

@@ -1,6 +1,7 @@
-//! The clock and the kubelet's process, from `/proc`.
+//! The clock and the node's processes, from `/proc`.
 
 use std::fs;
+use std::path::Path;
 
 use rustix::process::Pid;
 use rustix::time::{ClockId, clock_gettime};
@@ -31,4 +32,14 @@ pub(super) fn kubelet() -> Option<(Pid, BootTime)> {
     });
     let (pid, ticks) = processes.min_by_key(|(_, ticks)| *ticks)?;
     Some((pid, at(ticks * 1000 / rustix::param::clock_ticks_per_second())))
+}
+
+/// `proc` is the node's own, which shows every process to a pod that shares no namespace with them.
+pub(super) fn has_process(proc: &Path, name: &str) -> bool {
+    let is_it = |entry: fs::DirEntry| {
+        let stat = fs::read_to_string(entry.path().join("stat")).unwrap_or_default();
+        // One that has ended stays listed until its parent asks.
+        stat.split_once(&format!(" ({name}) ")).is_some_and(|(_, rest)| !rest.starts_with('Z'))
+    };
+    fs::read_dir(proc).into_iter().flatten().flatten().any(is_it)
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::task::Poll;
 
+use super::owner::{self, Change};
 use super::preflight;
 use crate::api::{ContentHash, Drift, Moment, digest};
 use crate::manifest::{Manifest, differences};
@@ -42,25 +43,34 @@ impl Auditor {
 pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> Result<Option<Drift>, Error> {
     let (on_node, path) = (Layout::on_node(node.site), node.shown_manifest(&files.file_name()));
     let mut lines = Vec::new();
-    let (mut manifest, mut is_upgrade) = (None, false);
+    let (mut manifest, mut is_upgrade, mut downgrades, mut mends) = (None, false, false, false);
     match &files.current {
         None => lines.push(format!("{path} has been deleted")),
         Some(file) if file.hash().is_none() => {
             let known = files.state.record.baseline().and_then(Saved::manifest);
             let pods = known.as_ref().zip(file.manifest.as_ref());
             is_upgrade = pods.is_some_and(|(known, now)| now.upgrade_undone_by(known).is_some());
+            downgrades = pods.is_some_and(|(known, now)| now.downgrade_to(known).is_some());
+            let change = owner::classify(node, files, files.state.lineage.overlaid)?;
+            mends = change != Change::Drift;
             let shown = pods.map(|(known, now)| differences(known.as_value(), now.as_value()));
             let shown =
                 shown.filter(|shown| !shown.is_empty()).map(|shown| format!(": {}", text::list(shown, "; ", 4)));
-            lines.push(format!("{path} has been changed{}", shown.unwrap_or_default()));
+            let how = match change {
+                Change::Rewritten => "has been written anew",
+                Change::Amended => "has been amended",
+                Change::Keyless => "has lost its encryption key",
+                Change::Drift => "has been changed",
+            };
+            lines.push(format!("{path} {how}{}", shown.unwrap_or_default()));
             manifest = file.manifest.as_ref().map(Manifest::fingerprint);
         }
         Some(file) if expected.is_some() && file.hash() != expected && !files.state.record.has_adopted() => {
             lines.push(format!("{path} has been replaced by another revision's"));
         }
         Some(file) => {
-            if let Some((hash, pod)) = file.hash().zip(file.manifest.as_ref())
-                && pod.mounted_revisions(&on_node.home()).any(|mounted| mounted == *hash)
+            let copy = file.hash().and_then(|hash| files.state.shared.get(hash));
+            for hash in files.mounted_revisions().iter().filter(|mounted| [file.hash(), copy].contains(&Some(mounted)))
             {
                 let directory = on_node.directory(hash);
                 let damaged = files.directories().damage(hash)?;
@@ -87,5 +97,12 @@ pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> R
     let repairable = !lines.is_empty() && !is_upgrade;
     lines.extend(preflight::duplicate(node, files)?);
     let message = text::clip(&text::printable(&text::list(&lines, ". ", 5)), LONGEST_MESSAGE);
-    Ok((!lines.is_empty()).then_some(Drift { message, manifest, repairable, time: Moment::default() }))
+    Ok((!lines.is_empty()).then_some(Drift {
+        message,
+        manifest,
+        repairable,
+        downgrades,
+        mends,
+        time: Moment::default(),
+    }))
 }

@@ -1,13 +1,14 @@
 //! Commit: arm the watchdog, confirm the permit, rename the manifest into place, and wait for the verdict.
 
+use std::path::Path;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::preflight;
+use super::{owner, preflight};
 use crate::api::NodeName;
 use crate::manifest::{Manifest, Ownership};
 use crate::node::state::Swap;
-use crate::node::{Error, Node, SetFiles, SwapPhase, health};
+use crate::node::{Error, Layout, Node, SetFiles, SwapPhase, health};
 use crate::protocol::{Commit, MOST_SILENT_PEERS, Outcome, Peer, Permit, Refusal, Report, Standing, Target};
 
 /// A kubelet whose API server hangs takes some 40 s to start a static pod.
@@ -21,6 +22,7 @@ pub fn commit(node: &Node, order: &Commit) -> Result<Poll<Report>, Error> {
             Some(_) if staged.follows && files.state.in_flight().is_some() => None,
             Some(_) if staged.follows => Some(files.decline(Outcome::Concluded)?),
             Some(target) => swap(node, &mut files, order, target)?,
+            None if order.permit == Permit::Release => return release(node, files).map(Poll::Ready),
             None => return remove(node, files),
         },
         None if files.state.in_flight().is_some_and(|swap| swap.token == order.token) => None,
@@ -72,7 +74,7 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
         return files.refuse(Refusal::NodeChanged, "the staged files have been deleted").map(Some);
     };
     if !is_in_place {
-        let obstacle = match preflight::manifests(node, files)? {
+        let obstacle = match owner::kubeadm_at_work(node, &manifest).or(preflight::manifests(node, files)?) {
             None => confirm(node, files, &order.permit, &manifest)?,
             found => found,
         };
@@ -108,7 +110,7 @@ fn confirm(node: &Node, files: &SetFiles, permit: &Permit, new: &Manifest) -> Re
         }
         Permit::Broken if !health::may_be_serving(node.host, current)? => Ok(None),
         Permit::Broken => changed("the pod has recovered, so it must wait for the budget"),
-        Permit::FirstInstall | Permit::Unchanged | Permit::Removal => Ok(Some(preflight::changed())),
+        Permit::FirstInstall | Permit::Unchanged | Permit::Removal | Permit::Release => Ok(Some(preflight::changed())),
     }
 }
 
@@ -144,10 +146,25 @@ fn remove(node: &Node, mut files: SetFiles) -> Result<Poll<Report>, Error> {
             None => Ok(Poll::Pending),
         };
     }
+    forget(node, &files, if is_foreign { Standing::Foreign } else { Standing::Empty }).map(Poll::Ready)
+}
+
+/// Takes the files off, and leaves the manifest, which a rollout has made independent of them.
+fn release(node: &Node, mut files: SetFiles) -> Result<Report, Error> {
+    let home = Layout::on_node(node.site).home();
+    if files.manifest().is_some_and(|pod| pod.host_paths().any(|(path, _)| Path::new(path).starts_with(&home))) {
+        let message = format!("{} still mounts from {}; take that mount out", files.file_name(), home.display());
+        return files.refuse(Refusal::Drifted, message);
+    }
+    files.state.swap = None;
+    files.save()?;
+    forget(node, &files, Standing::Foreign)
+}
+
+fn forget(node: &Node, files: &SetFiles, standing: Standing) -> Result<Report, Error> {
     for hash in files.directories().hashes()? {
         files.directories().remove(&hash)?;
     }
     node.disk.remove_synced(&node.layout.home())?;
-    let standing = if is_foreign { Standing::Foreign } else { Standing::Empty };
-    Ok(Poll::Ready(Report { standing: Some(standing), ..Report::bare(Outcome::Concluded) }))
+    Ok(Report { standing: Some(standing), ..Report::bare(Outcome::Concluded) })
 }

@@ -2,7 +2,9 @@
 
 mod audit;
 mod commit;
+mod eject;
 mod inspect;
+mod owner;
 mod preflight;
 mod provision;
 mod prune;
@@ -16,7 +18,7 @@ mod watchdog;
 pub use audit::{Auditor, drift};
 pub use commit::commit;
 pub use inspect::check;
-pub use provision::provision;
+pub use provision::{provision, provision_files};
 pub use prune::prune;
 pub use restore::{RestoreOptions, restore};
 pub use stage::stage;

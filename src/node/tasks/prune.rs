@@ -22,10 +22,17 @@ pub fn prune(node: &Node, order: &Prune) -> Result<Report, Error> {
             || state.in_flight().is_some_and(|swap| swap.target.hash == *hash)
             || state.directories.get(hash).is_some_and(|revision| order.keep.contains(revision))
     };
-    for hash in directories.hashes()?.iter().filter(|hash| !is_needed(hash)) {
+    // A copy may be there before its directory is, on a node that kubeadm is still joining.
+    let present = directories.hashes()?;
+    let is_shared = |name: &ContentHash| {
+        state.shared.iter().any(|(hash, copy)| copy == name && (is_needed(hash) || !present.contains(hash)))
+    };
+    let unused: Vec<&ContentHash> = present.iter().filter(|hash| !is_needed(hash) && !is_shared(hash)).collect();
+    for hash in &unused {
         directories.remove(hash)?;
     }
     let left = directories.hashes()?;
+    files.state.shared.retain(|hash, _| !unused.contains(&hash));
     files.state.directories.retain(|hash, _| left.contains(hash));
     if let Some(previous) = files.state.record.previous_good()
         && !files.has_files_of(previous)?

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::api::{ContentHash, FailureOutcome, digest};
+use crate::api::{ContentHash, FailureOutcome};
 use crate::manifest::Manifest;
 use crate::node::{Error, Node, SetFiles, SwapPhase};
 
@@ -45,12 +45,7 @@ pub fn restore(node: &Node, RestoreOptions { previous, force }: RestoreOptions) 
     }
     let images = restored.iter().flat_map(Manifest::images).map(|(image, _)| image.into()).collect();
     let changed = !files.holds(&good);
-    let mut copy = None;
-    if let Some(current) = files.current.as_ref().filter(|_| changed) {
-        let path = node.layout.home().join(format!("replaced-{}.yaml", &digest(current.text.as_bytes())[..8]));
-        node.disk.replace(&path, current.text.as_bytes())?;
-        copy = Some(path);
-    }
+    let copy = if changed { files.keep_copy()? } else { None };
     let cause = "an administrator ran `node restore`";
     match files.state.swap.as_ref().map(|swap| &swap.phase) {
         // Its watchdog takes it from here, and frees a stuck kubelet if need be.

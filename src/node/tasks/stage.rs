@@ -1,6 +1,6 @@
 //! Stage: write a revision's directory, check the node and mint a token. Nothing that runs is disturbed.
 
-use super::{preflight, takeover};
+use super::{eject, owner, preflight, takeover};
 use crate::api::Finding;
 use crate::manifest::Manifest;
 use crate::node::state::Staged;
@@ -8,7 +8,7 @@ use crate::node::{Error, Node, Saved, SetFiles, health};
 use crate::protocol::{FormatError, Outcome, Payload, Refusal, Report, Stage, Standing};
 use crate::revision::{Content, Rendered};
 
-/// `content` is the revision that the order's payload names.
+/// `content` is the revision that the order's payload names, unless the node is to use its own copy.
 pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Report, Error> {
     let mut files = SetFiles::open(node)?;
     // A repeat keeps its token: the controller may already have read the first report.
@@ -19,8 +19,10 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
     let follows =
         files.state.in_flight().zip(target.as_ref()).is_some_and(|(swap, target)| swap.target.hash == target.hash);
     if let Some(payload) = &order.payload {
-        let content = content.ok_or_else(|| unusable("it was not delivered".into()))?;
-        if let Some(outcome) = prepare(node, &mut files, payload, content)? {
+        let Some(rendered) = render(node, &files, payload, content)? else {
+            return files.refuse(Refusal::ContentMissing, "the revision's files are no longer on the node");
+        };
+        if let Some(outcome) = prepare(node, &mut files, payload, rendered)? {
             return files.decline(outcome);
         }
         finding = match files.manifest() {
@@ -56,19 +58,48 @@ fn unusable(problem: String) -> Error {
 }
 
 /// The revision's pod and files on this node. Every later step reads them from the directory that staging writes.
-fn render(node: &Node, payload: &Payload, content: &Content) -> Result<Rendered, Error> {
-    let rendered = content.render(&payload.facts, &node.site.paths).map_err(|error| unusable(error.to_string()))?;
-    if rendered.hash != payload.target.hash {
-        return Err(unusable(format!("its hash is {}, not {}", rendered.hash, payload.target.hash)));
+fn render(
+    node: &Node,
+    files: &SetFiles,
+    payload: &Payload,
+    content: Option<&Content>,
+) -> Result<Option<Rendered>, Error> {
+    let (paths, hash) = (&node.site.paths, &payload.target.hash);
+    if payload.local {
+        let rendered = files.directories().content(hash)?.and_then(|content| content.into_rendered(paths).ok());
+        return Ok(rendered.filter(|rendered| rendered.hash == *hash));
     }
-    Ok(rendered)
+    let content = content.ok_or_else(|| unusable("it was not delivered".into()))?;
+    let rendered = content.render(&payload.facts, paths).map_err(|error| unusable(error.to_string()))?;
+    if rendered.hash != *hash {
+        return Err(unusable(format!("its hash is {}, not {hash}", rendered.hash)));
+    }
+    Ok(Some(rendered))
+}
+
+/// Writes the files that lie outside the revision's directory. A pod that kubeadm has written may be waiting for them,
+/// and kubeadm for that pod, so this comes before anything that could hold the node up.
+fn deliver(
+    node: &Node,
+    files: &mut SetFiles,
+    payload: &Payload,
+    rendered: &Rendered,
+) -> Result<Option<Outcome>, Error> {
+    if let Some(name) = &payload.shared {
+        files.directories().share(&rendered.shared_as(name.clone()))?;
+        files.state.shared.insert(rendered.hash.clone(), name.clone());
+    }
+    payload.eject_to.as_ref().map_or(Ok(None), |place| eject::write(node, rendered, place))
 }
 
 /// Returns the outcome if there is to be no commit.
-fn prepare(node: &Node, files: &mut SetFiles, payload: &Payload, content: &Content) -> Result<Option<Outcome>, Error> {
+fn prepare(
+    node: &Node,
+    files: &mut SetFiles,
+    payload: &Payload,
+    mut rendered: Rendered,
+) -> Result<Option<Outcome>, Error> {
     let target = &payload.target;
-    let rendered = render(node, payload, content)?;
-    let manifest = Manifest::from(rendered.pod.clone());
     if files.current.is_none()
         && !files.has_history()
         && let [name] = &preflight::definitions(node)?[..]
@@ -76,17 +107,24 @@ fn prepare(node: &Node, files: &mut SetFiles, payload: &Payload, content: &Conte
         files.state.record.found_as(Some(name.clone()));
         files.reread()?;
     }
-    let mut obstacle = match preflight::duplicate(node, files)? {
-        Some(message) => Some(Outcome::refused(Refusal::DuplicateManifest, message)),
-        None => takeover::consider(node, files, payload, &rendered)?,
-    };
+    let duplicate =
+        preflight::duplicate(node, files)?.map(|message| Outcome::refused(Refusal::DuplicateManifest, message));
+    let mut obstacle = deliver(node, files, payload, &rendered)?.or(duplicate);
+    if obstacle.is_none() {
+        obstacle = owner::settle(node, files, payload, &mut rendered)?;
+    }
+    if obstacle.is_none() {
+        obstacle = takeover::consider(node, files, payload, &rendered)?;
+    }
+    let (manifest, shared) = (Manifest::from(rendered.pod.clone()), files.state.shared.get(&target.hash).cloned());
     if !files.has_history() && files.is_foreign() {
         files.state.record.found_as(None);
     }
     let is_damaged = || {
-        Ok::<_, Error>(
-            files.state.directories.contains_key(&target.hash) && !files.directories().damage(&target.hash)?.is_empty(),
-        )
+        let own = files.state.directories.contains_key(&target.hash).then_some(&target.hash);
+        let copy = shared.as_ref().filter(|name| files.mounted_revisions().contains(name));
+        let damage = own.into_iter().chain(copy).map(|hash| files.directories().damage(hash));
+        Ok::<_, Error>(damage.collect::<Result<Vec<_>, _>>()?.iter().any(|paths| !paths.is_empty()))
     };
     if obstacle.is_none() && files.standing() == Standing::Settled(target.hash.clone()) && is_damaged()? {
         if !payload.takeover.repair {
@@ -98,7 +136,7 @@ fn prepare(node: &Node, files: &mut SetFiles, payload: &Payload, content: &Conte
     }
     let is_running = files.standing() == Standing::Settled(target.hash.clone());
     if obstacle.is_none() && !is_running {
-        obstacle = preflight::host_paths(node, &manifest).or(preflight::space(node, content.size() as u64)?);
+        obstacle = preflight::host_paths(node, &manifest).or(preflight::space(node, rendered.content.size() as u64)?);
     }
     if obstacle.is_none() && files.current_hash() != Some(&target.hash) {
         obstacle = preflight::images(node, files, &manifest, payload)?;
@@ -107,6 +145,9 @@ fn prepare(node: &Node, files: &mut SetFiles, payload: &Payload, content: &Conte
         return Ok(obstacle);
     }
     files.directories().write(&rendered)?;
+    if let Some(name) = shared {
+        files.directories().write(&rendered.shared_as(name))?;
+    }
     if let Some(current) = &payload.current {
         files.state.directories.entry(current.hash.clone()).and_modify(|number| *number = current.revision);
     }

@@ -1,9 +1,9 @@
-//! Survey: read a static pod's real manifest for `adopt`. It changes nothing.
+//! Survey: read a static pod's real manifest for `adopt` and `render`. It changes nothing.
 
 use serde::{Deserialize, Serialize};
 
 use crate::manifest::{Manifest, ManifestFile, Ownership};
-use crate::node::{Error, Node, SetFiles};
+use crate::node::{Error, Lineage, Node, SetFiles};
 
 /// Travels in the pod's log, since a manifest may not fit a termination message.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -12,6 +12,9 @@ pub struct Survey {
     pub files: Vec<(String, String)>,
     /// If the set's manifest has been changed: the text that the change started from.
     pub base: Option<String>,
+    /// The owner's manifests that the node makes its pod from.
+    #[serde(default)]
+    pub lineage: Lineage,
 }
 
 pub fn survey(node: &Node) -> Result<Survey, Error> {
@@ -20,7 +23,8 @@ pub fn survey(node: &Node) -> Result<Survey, Error> {
         file.manifest.as_ref().map_or(*name == files.file_name(), |manifest| manifest.is_called(&node.site.set))
     };
     let found = node.read_manifests()?.filter(is_wanted).map(|(name, file)| (name, file.text)).collect();
-    Ok(Survey { files: found, base: if files.is_foreign() { base(&files)? } else { None } })
+    let base = if files.is_foreign() { base(&files)? } else { None };
+    Ok(Survey { files: found, base, lineage: files.state.lineage.clone() })
 }
 
 /// An editor starts from our file, and keeps its marks. kubeadm starts from its own last one.

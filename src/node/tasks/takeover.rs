@@ -1,7 +1,7 @@
 //! What to do about a manifest that is not as we left it: someone else's, or ours and edited.
 
-use crate::api::Adoption;
-use crate::manifest::{Ownership, differences};
+use crate::api::{Adoption, Drift};
+use crate::manifest::{Ownership, differences, is_same_but_for_flag_order};
 use crate::node::{Error, Node, Saved, SetFiles, health};
 use crate::protocol::{Outcome, Payload, Refusal};
 use crate::revision::Rendered;
@@ -28,11 +28,7 @@ pub(super) fn consider(
     // Whatever the set allows, and also once the file has been taken over.
     if let Some(downgrade) = files.manifest().and_then(|now| now.upgrade_undone_by(&rendered.pod.clone().into())) {
         let reason = if files.has_history() { Refusal::Drifted } else { Refusal::ForeignManifest };
-        let fix = if files.has_history() && files.is_foreign() {
-            format!("keep the upgrade with `static-pod-operator adopt --merge {}`", site.set)
-        } else {
-            "give the set kubeadm's image, or a newer one".into()
-        };
+        let fix = "give the set kubeadm's image, or a newer one";
         return refused(reason, format!("kubeadm wrote {path}, and the set would be {downgrade}; {fix}"));
     }
     let Some(current) = files.current.as_ref().filter(|current| current.hash().is_none()) else { return Ok(None) };
@@ -46,7 +42,7 @@ pub(super) fn consider(
         );
     };
     let differing = differences(&rendered.pod, manifest.as_value());
-    if differing.is_empty() {
+    if is_same_but_for_flag_order(&rendered.pod, manifest.as_value()) {
         return files.adopt(Some(rendered.hash.clone()), true).map(|()| None);
     }
     let shown = text::list(differing, "; ", 6);
@@ -54,10 +50,8 @@ pub(super) fn consider(
     // `adoption` has no say here. Left at Replace, it would otherwise undo every later kubeadm upgrade.
     let is_drift = files.has_history() || matches!(current.ownership, Ownership::Edited(_));
     if is_drift && !is_merged && !payload.takeover.repair {
-        let fix = format!(
-            "keep the change with `static-pod-operator adopt --merge {}`, or undo it with spec.drift: Repair",
-            site.set
-        );
+        let is_downgrade = manifest.downgrade_to(&rendered.pod.clone().into()).is_some();
+        let fix = Drift::advice(&site.set, rendered.content.document.is_overlay(), !is_downgrade);
         return refused(
             Refusal::Drifted,
             format!("{path} has been changed on the node, and is left alone; {fix}. {shown}"),

@@ -95,6 +95,10 @@ impl Host for FakeHost<'_> {
         Ok(())
     }
 
+    fn is_kubeadm_running(&self) -> bool {
+        false
+    }
+
     fn now(&self) -> BootTime {
         BootTime { boot: "boot".into(), millis: self.now }
     }

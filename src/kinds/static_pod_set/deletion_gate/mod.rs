@@ -35,7 +35,7 @@ impl Reconciler for DeletionGate {
 
     fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan) {
         let spec = &seen.set.spec;
-        if !spec.deletion_gate || spec.management_state == ManagementState::Removed {
+        if !spec.deletion_gate || seen.set.management_state() == ManagementState::Removed {
             plan.nodes.clear();
             plan.withdraw(DELETION_GATE_DEGRADED);
             plan.withdraw(DELETION_GATE_PROGRESSING);
@@ -144,7 +144,7 @@ impl<'a> Departures<'a> {
     /// The fact to confirm before the Machine is released, or else what it waits for.
     fn clearance(&self, machine: &MachineView, node: &NodeName) -> Result<Check, String> {
         let set = &self.seen.set;
-        if set.spec.management_state == ManagementState::Unmanaged {
+        if set.management_state() == ManagementState::Unmanaged {
             return Err("waits because the set is Unmanaged; make it Managed, or unset spec.deletionGate".into());
         }
         if self.seen.visibility != Visibility::Visible {

@@ -3,7 +3,7 @@
 use super::{GuardReconciler, SHORTEST_LIFE, resident_hash, resident_pod};
 use crate::api::conditions::{DRIFT_DEGRADED, urgent};
 use crate::api::labels::Role;
-use crate::api::{Drift, DriftPolicy, ManagementState, NodeStatus};
+use crate::api::{Drift, ManagementState, NodeName, NodeStatus};
 use crate::engine::Plan;
 use crate::kinds::static_pod_set::member::drift_since;
 use crate::kinds::static_pod_set::objects::{MESSAGE_BYTES, fresh_id, pod_name};
@@ -57,7 +57,7 @@ pub(super) fn audit(
 ) -> Option<String> {
     let installation = &entry.installation;
     let is_idle = !installation.is_claimed() && installation.on_disk().desired_hash.is_some();
-    let node = seen.node_of(entry).filter(|_| is_idle && seen.set.spec.management_state == ManagementState::Managed)?;
+    let node = seen.node_of(entry).filter(|_| is_idle && seen.set.management_state() == ManagementState::Managed)?;
     let task = |drift: Option<&Drift>| Task::Audit(order(seen, entry, drift));
     let Some(pod) = entry.guarding.audit.as_ref().and_then(|name| seen.pods.get(name)) else {
         let fresh = || pod_name(&seen.set, Role::Audit, &node.name, &fresh_id(&seen.set, &node.name));
@@ -72,14 +72,18 @@ pub(super) fn audit(
 }
 
 pub(super) fn condition(seen: &SetSnapshot, plan: &mut Plan<GuardReconciler>) {
-    let is_repairing = seen.set.spec.drift == DriftPolicy::Repair;
     let drifted = plan.nodes.iter().filter_map(|(node, fields)| Some((node, fields.drift.as_ref()?)));
+    // An upgrade by kubeadm is no problem, as long as the set's changes are on their way back.
+    let is_in_hand = |node: &NodeName| {
+        seen.set.status().members().any(|entry| entry.node_name == *node && entry.installation.attempt.is_some())
+    };
+    let drifted = drifted.filter(|(node, drift)| !drift.mends || !is_in_hand(node));
     let problem = |(node, drift): (_, &Drift)| match () {
-        () if drift.repairable && is_repairing => ("Repairing", format!("{node}: {}", drift.message)),
+        () if drift.passes(seen.set.spec.drift) => ("Repairing", format!("{node}: {}", drift.message)),
         () if drift.manifest.is_some() => {
-            let keep = format!("keep it with `static-pod-operator adopt --merge {}`", seen.set.name());
-            let undo = if drift.repairable { ", or undo it with spec.drift: Repair" } else { "" };
-            (urgent::DRIFTED, format!("{node}: {}; {keep}{undo}", drift.message))
+            let advice =
+                Drift::advice(seen.set.name(), seen.set.spec.overlay.is_some(), drift.repairable && !drift.downgrades);
+            (urgent::DRIFTED, format!("{node}: {}; {advice}", drift.message))
         }
         () if drift.repairable => {
             (urgent::DRIFTED, format!("{node}: {}; undo it with spec.drift: Repair", drift.message))

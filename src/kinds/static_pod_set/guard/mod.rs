@@ -37,7 +37,7 @@ impl Reconciler for GuardReconciler {
 
     fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan<Self>) {
         let mut problems = Vec::new();
-        if seen.visibility == Visibility::Visible && seen.set.spec.management_state != ManagementState::Unmanaged {
+        if seen.visibility == Visibility::Visible && seen.set.management_state() != ManagementState::Unmanaged {
             problems.extend(budget(seen, plan));
             guards(seen, plan, &mut problems);
         } else {

@@ -6,6 +6,7 @@ use super::{Member, Plan};
 use crate::api::Moment;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::objects::fit;
+use crate::kinds::static_pod_set::owner::is_with_kubeadm;
 use crate::kinds::static_pod_set::state::{Goal, State};
 use crate::text;
 
@@ -50,6 +51,7 @@ pub(super) fn record(members: &mut [Member], is_current: bool, plan: &mut Plan) 
             (State::Staged { work, .. }, _) => {
                 is_smooth(member) && is_moving && member.looks_up() && work.setback.is_none()
             }
+            _ if is_with_kubeadm(&member.installation) => false,
             _ => is_smooth(member) && running_since(member).is_some(),
         };
         let words = || text::clip(&text::printable(&doing(member)), LONGEST_ACTIVITY);
@@ -93,6 +95,8 @@ fn doing(member: &Member) -> String {
     }
     let step = match member.state() {
         State::Idle | State::Unaccounted { .. } => Blocker::Turn.to_string(),
+        _ if !member.is_node_ready() && member.is_api_restarting() => Blocker::ApiRestarting.to_string(),
+        _ if is_with_kubeadm(&member.installation) => Blocker::Kubeadm.to_string(),
         _ if !member.is_node_ready() && member.is_claimed() => {
             "is not Ready, and stays claimed until it returns or its Node is deleted".into()
         }
@@ -100,7 +104,7 @@ fn doing(member: &Member) -> String {
         State::Staging { .. } | State::Staged { .. } => "is staging".into(),
         State::Pulling { work, .. } => format!("is pulling {}", work.images.join(", ")),
         State::Claimed { work, .. } | State::Committing { work, .. } => match work.goal {
-            Goal::Install(_) => {
+            Goal::Install(_) | Goal::Restore(_) => {
                 format!("is updating, and has {} s to become healthy", member.seen.set.spec.rollout.deadline_seconds)
             }
             Goal::Remove => "is removing the pod".into(),

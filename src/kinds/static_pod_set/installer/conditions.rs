@@ -11,7 +11,8 @@ use crate::api::{ConditionStatus, FailureOutcome, ManagementState, Refusal, Revi
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::start::{Start, may_start};
-use crate::kinds::static_pod_set::state::{State, Work};
+use crate::kinds::static_pod_set::state::{Goal, State, Work};
+use crate::kubeadm::Component;
 use crate::text;
 
 /// A verdict comes before the new pod's mirror and guard are Ready.
@@ -43,7 +44,7 @@ pub(super) fn report(seen: &SetSnapshot, members: &[Member], plan: &mut Plan) {
     let mut stuck: Problems = members.iter().filter_map(|member| stuck(member, plan)).collect();
     stuck.sort_by_key(|(reason, _)| *reason != urgent::NODE_REFUSED);
     plan.problems(NODE_INSTALLER_DEGRADED, &stuck);
-    let is_removed = seen.set.spec.management_state == ManagementState::Removed;
+    let is_removed = seen.set.management_state() == ManagementState::Removed;
     let unready: Problems = members.iter().filter(|_| !is_removed).filter_map(|member| unready(member, plan)).collect();
     plan.problems(STATIC_PODS_DEGRADED, &unready);
     let failures = if is_removed { Vec::new() } else { failures(&members, plan) };
@@ -70,7 +71,7 @@ fn available(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
             &format!("at least {needed} of {} static pods are ready", members.len()),
         );
     }
-    let reason = if seen.set.spec.management_state == ManagementState::Removed { "Removed" } else { "TooFewReady" };
+    let reason = if seen.set.management_state() == ManagementState::Removed { "Removed" } else { "TooFewReady" };
     plan.condition(
         STATIC_PODS_AVAILABLE,
         false,
@@ -93,7 +94,7 @@ fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
     let mut active: Vec<&Member> =
         members.iter().copied().filter(|member| member.state().work().is_some() || member.goal.is_some()).collect();
     active.sort_by_key(|member| (!member.is_claimed(), member.state().work().is_none()));
-    let count = match (spec.management_state, latest) {
+    let count = match (seen.set.management_state(), latest) {
         (ManagementState::Removed, _) => {
             format!(
                 "removed from {} of {} nodes",
@@ -114,7 +115,10 @@ fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
     let of_nodes = || verdicts.min_by_key(|verdict| *verdict == Err(Blocker::Skipped))?.err();
     let blocker = rules.may_spread(latest).err().or_else(of_nodes);
     let held = blocker.as_ref().and_then(Blocker::rest);
-    let rest = match spec.management_state {
+    let is_carrying = Component::of(&seen.set).is_some()
+        && plan.set.stable_revision == latest
+        && status.carriage.carried_revision != latest;
+    let rest = match seen.set.management_state() {
         ManagementState::Unmanaged => Blocker::Unmanaged.rest(),
         // Only a person can give the live volumes their sources.
         ManagementState::Managed if !spec.live_volumes.is_empty() && status.publication.live.is_none() => {
@@ -124,6 +128,7 @@ fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
         ManagementState::Removed => Some(("Removed", "")),
         _ if blocker == Some(Blocker::Halted) => held,
         _ if members.is_empty() => Some(("NoNodes", "")),
+        _ if is_carrying => None,
         _ if behind.is_empty() => Some(("AllNodesAtLatestRevision", "")),
         _ if held.is_some() => held,
         _ if status.publication.blocked => Some(("Blocked", "see RevisionControllerDegraded")),
@@ -141,6 +146,9 @@ fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
                 text::list(behind.iter().map(|member| member.name()), ", ", 5)
             ),
         ),
+        None if is_carrying && active.is_empty() => {
+            ("RollingOut", format!("{count}; updating kubeadm's configuration"))
+        }
         None => ("RollingOut", text::list([count].into_iter().chain(activity::lines(members, &active, plan)), "; ", 6)),
     };
     plan.condition(NODE_INSTALLER_PROGRESSING, rest.is_none(), reason, &message);
@@ -205,6 +213,9 @@ fn unready(member: &Member, plan: &mut Plan) -> Option<(&'static str, String)> {
     let name = member.name();
     let problem = match member.mirror {
         _ if member.is_claimed() || !member.is_node_ready() => return None,
+        _ if matches!(member.goal, Some(Goal::Restore(_))) && member.mirror.is_some_and(|mirror| mirror.ready) => {
+            return None;
+        }
         Some(mirror) if !member.is_expected(mirror) && member.entry.guarding.drift.is_none() => (
             "UnexpectedPod",
             format!(

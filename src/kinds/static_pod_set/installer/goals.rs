@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use super::machine::{Event, apply};
 use super::{Member, Plan, rules};
-use crate::api::{DriftPolicy, ManagementState};
+use crate::api::{Desire, DriftPolicy, ManagementState};
 use crate::kinds::static_pod_set::member::{backoff, drift_since};
-use crate::kinds::static_pod_set::start::{Start, may_start};
+use crate::kinds::static_pod_set::owner::{has_owner, is_unchecked};
+use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
 use crate::kinds::static_pod_set::state::{Goal, State};
 use crate::protocol::Target;
 
 const INHERITED_PULL_LIMIT: Duration = Duration::from_secs(20);
 
 pub(super) fn steer(member: &mut Member, plan: &mut Plan) {
-    if member.seen.set.spec.management_state == ManagementState::Managed {
+    if member.seen.set.management_state() == ManagementState::Managed {
         let (installation, desire) = (&mut member.installation, &member.entry.desire);
         installation.removed = false;
         // The same content under a new number.
@@ -33,8 +34,11 @@ pub(super) fn steer(member: &mut Member, plan: &mut Plan) {
 fn goal(member: &Member, plan: &mut Plan) -> Option<Goal> {
     let (installation, desire, rules) = (&member.installation, &member.entry.desire, rules(member.seen, plan));
     may_start(rules, member.entry, Start::Upkeep).ok()?;
-    if rules.set.spec.management_state == ManagementState::Removed {
+    if rules.set.management_state() == ManagementState::Removed {
         return (!installation.removed).then_some(Goal::Remove);
+    }
+    if let Some(target) = restoration(member, rules) {
+        return Some(Goal::Restore(target));
     }
     let target = Target { revision: desire.desired_revision?, hash: desire.desired_hash.clone()? };
     let is_in_place = !member.is_swapping() && installation.on_disk().desired_hash == desire.desired_hash;
@@ -48,6 +52,34 @@ fn goal(member: &Member, plan: &mut Plan) -> Option<Goal> {
             && may_start(rules, member.entry, Start::Update { member, target: &target }).is_ok()
     };
     is_wanted.then_some(Goal::Install(target))
+}
+
+/// The content to run again on a node whose manifest may no longer hold it, where an owner writes that too.
+fn restoration(member: &Member, rules: Rules) -> Option<Target> {
+    let (installation, desire) = (&member.installation, &member.entry.desire);
+    let work = member.state().work();
+    let under_way = work.and_then(|work| if let Goal::Restore(target) = &work.goal { Some(target) } else { None });
+    if !has_owner(rules.set) || member.is_swapping() {
+        return under_way.cloned();
+    }
+    let Desire { desired_revision, desired_hash } = installation.on_disk();
+    let target =
+        under_way.cloned().or(desired_revision.zip(desired_hash).map(|(revision, hash)| Target { revision, hash }))?;
+    // Newer content does the job as well, if the node can get it. One whose API server is down may not.
+    let has_newer = desire.desired_revision.is_some() && desire.desired_hash.as_ref() != Some(&target.hash);
+    let is_refused = under_way.and(member.state().setback()).is_some_and(|setback| setback.reason.is_preflight());
+    let is_called_for = match drift_since(member.entry, installation) {
+        _ if has_newer && (member.looks_up() || is_refused) => false,
+        Some(drift) if drift.mends => true,
+        Some(drift) => {
+            drift.repairable
+                && rules.set.spec.drift == DriftPolicy::Repair
+                && rules.may_spread(Some(target.revision)).is_ok()
+        }
+        None if under_way.is_some() => true,
+        None => member.is_node_ready() && !installation.is_stranded() && is_unchecked(installation, member.mirror),
+    };
+    is_called_for.then_some(target)
 }
 
 fn is_to_be_repaired(member: &Member) -> bool {

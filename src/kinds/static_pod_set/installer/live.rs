@@ -20,7 +20,7 @@ pub(super) fn sync(member: &mut Member, plan: &mut Plan) {
 /// Returns what is wrong with the node's sync pod.
 fn run(member: &mut Member, plan: &mut Plan) -> Option<String> {
     let seen = member.seen;
-    let is_managed = seen.set.spec.management_state == ManagementState::Managed;
+    let is_managed = seen.set.management_state() == ManagementState::Managed;
     let live = seen.set.status().publication.live.as_ref().filter(|_| is_managed)?;
     let (node, name) = (member.node?, sync_pod(&seen.set, member.entry)?);
     let Some(pod) = seen.pods.get(&name) else {

@@ -11,7 +11,7 @@
 //! From Committing on, the claim ends only when a report shows that the node has no swap in flight and no token
 //! that a commit could still quote. Staging voids earlier tokens, so staging again is how anything is cancelled.
 
-use crate::api::{Moment, NodeName, Setback, SetbackReason, Silence};
+use crate::api::{Moment, NodeName, Refusal, Setback, SetbackReason, Silence};
 use crate::kinds::static_pod_set::member::Member;
 use crate::kinds::static_pod_set::objects::fresh_id;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
@@ -115,7 +115,8 @@ fn answered(mut work: Work, answer: PodResult, inherited: bool) -> State {
     };
     match answer {
         PodResult::Staged(ticket) => {
-            work.setback.take_if(|setback| setback.reason.is_preflight());
+            let is_waiting = |reason: &SetbackReason| *reason == SetbackReason::Refused(Refusal::KubeadmAtWork);
+            work.setback.take_if(|setback| setback.reason.is_preflight() || is_waiting(&setback.reason));
             State::Staged { work, ticket, inherited }
         }
         PodResult::NeedsImages(images) => State::Pulling { work: Work { images, ..work }, inherited },

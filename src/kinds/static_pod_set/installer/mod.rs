@@ -67,7 +67,7 @@ impl Reconciler for Installer {
         }
         let mut members = Member::all(seen);
         let is_visible = seen.visibility == Visibility::Visible;
-        let may_touch = is_visible && seen.set.spec.management_state != ManagementState::Unmanaged;
+        let may_touch = is_visible && seen.set.management_state() != ManagementState::Unmanaged;
         let failures = if is_visible { reports::absorb(seen, &mut members, plan) } else { Vec::new() };
         if may_touch && is_current {
             for member in members.iter_mut().filter(|member| member.node.is_some()) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::{InstallerMemory, Member, Plan};
-use crate::api::{DriftPolicy, FallbackPolicy, Finding, Revision, labels};
+use crate::api::{DriftPolicy, FallbackPolicy, Finding, Refusal, Revision, SetbackReason, labels};
 use crate::common::NodeView;
 use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
@@ -15,7 +15,7 @@ use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::kinds::static_pod_set::{PODS, SetSnapshot};
 use crate::manifest::Manifest;
 use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Target, Task, pod};
-use crate::revision::Content;
+use crate::revision::{Content, Document};
 
 /// The kubelet backs off for 10 to 15 s after finding the old pod still there, unless its mirror pod changes.
 /// The old mirror stays Ready while the pod is down, so there is no cue for a single nudge.
@@ -45,17 +45,9 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
     let (seen, spec) = (member.seen, &member.seen.set.spec);
     let task = match member.state() {
         State::Staging { work, .. } => {
-            let current = member.installation.current_revision.zip(member.installation.current_hash.clone());
-            let payload = match &work.goal {
-                Goal::Install(target) => Some(Payload {
-                    target: target.clone(),
-                    facts: node.facts(&seen.content(target.revision)?.document),
-                    takeover: takeover(seen, target.revision),
-                    may_fall_back: may_fall_back(member, &work.goal),
-                    pulled: !work.images.is_empty(),
-                    current: current.map(|(revision, hash)| Target { revision, hash }),
-                }),
-                Goal::Remove => None,
+            let payload = match work.goal.target() {
+                Some(target) => Some(payload(member, node, work, target)?),
+                None => None,
             };
             Task::Stage(Stage { attempt: work.id.clone(), payload })
         }
@@ -81,6 +73,34 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
         _ => return None,
     };
     Some(task_pod(seen, name, node, task))
+}
+
+/// `None` until the revision's content is at hand, unless the node has it.
+fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Option<Payload> {
+    let (seen, installation) = (member.seen, &member.installation);
+    let is_missing =
+        work.setback.as_ref().is_some_and(|it| it.reason == SetbackReason::Refused(Refusal::ContentMissing));
+    let local = matches!(work.goal, Goal::Restore(_)) && !is_missing;
+    let document = seen.content(target.revision).map(|content| &content.document);
+    // Without it the node would get no copy for kubeadm, so it is waited for unless Secrets cannot be read.
+    let is_coming = seen.stored.is_unread(target.revision) && member.looks_up();
+    if document.is_none() && (!local || is_coming) {
+        return None;
+    }
+    let current = installation.current_revision.zip(installation.current_hash.clone());
+    Some(Payload {
+        target: target.clone(),
+        facts: document.map(|document| node.facts(document)).unwrap_or_default(),
+        takeover: takeover(seen, target.revision),
+        may_fall_back: may_fall_back(member, &work.goal),
+        pulled: !work.images.is_empty(),
+        current: current.map(|(revision, hash)| Target { revision, hash }),
+        local,
+        shared: document.and_then(Document::shared_name),
+        eject_to: document
+            .filter(|it| !it.volumes.is_empty() || !it.overrides.is_empty())
+            .and_then(|it| it.eject_to.clone()),
+    })
 }
 
 /// The pod that `content` gives on the member's node.
@@ -113,6 +133,7 @@ fn takeover(seen: &SetSnapshot, revision: Revision) -> Takeover {
 /// Made from the present, so a pod that replaces a lost one does not act on an old count.
 fn permit(seen: &SetSnapshot, memory: &InstallerMemory, members: &[Member], work: &Work, ticket: &Ticket) -> Permit {
     match ticket.finding {
+        _ if work.goal == Goal::Remove && seen.set.leaves_pods() => Permit::Release,
         _ if work.goal == Goal::Remove => Permit::Removal,
         Finding::Empty => Permit::FirstInstall,
         Finding::Broken => Permit::Broken,

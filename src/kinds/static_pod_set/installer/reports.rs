@@ -5,8 +5,8 @@ use super::{Member, Plan};
 use crate::api::{FailureOutcome, Installation, NodeName, Refusal, SetbackReason};
 use crate::kinds::static_pod_set::ending::LONGEST_QUOTE;
 use crate::kinds::static_pod_set::objects::fit;
-use crate::kinds::static_pod_set::state::{Goal, State, Ticket};
-use crate::kinds::static_pod_set::{Ending, SetSnapshot};
+use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
+use crate::kinds::static_pod_set::{Ending, SetSnapshot, owner};
 use crate::protocol::{Failure, Outcome, Report, Standing};
 use crate::text;
 
@@ -56,9 +56,11 @@ fn hear(seen: &SetSnapshot, member: &mut Member, ending: &Ending, plan: &mut Pla
     let lacks_path = matches!(report.outcome, Outcome::Refused { reason: Refusal::HostPathMissing, .. });
     member.installation.live_serial.take_if(|_| lacks_path);
 
-    let goal = member.state().work()?.goal.clone();
+    let Work { goal, since, .. } = member.state().work()?.clone();
     end_phase(member, answer(report.outcome), report.standing.clone(), plan);
     if *member.state() == State::Idle {
+        let checked = || owner::checked(&member.installation, member.mirror, since);
+        member.installation.checked = owner::has_owner(&seen.set).then(checked);
         conclude(seen, member, goal, report.standing.as_ref().filter(|_| failure.is_none()), plan);
     }
     failure
@@ -99,7 +101,11 @@ fn end_phase(member: &mut Member, mut answer: PodResult, standing: Option<Standi
         (State::Pulling { work, .. }, _) => {
             plan.event("PullingImages", &format!("{name}: pulling {}", work.images.join(", ")));
         }
-        (State::Waiting { .. }, Some(setback)) if before.as_ref() != Some(&setback.reason) => {
+        (State::Waiting { .. }, Some(setback)) if before.as_ref() == Some(&setback.reason) => {}
+        (State::Waiting { .. }, Some(_)) if owner::is_with_kubeadm(&member.installation) => {
+            plan.event("KubeadmAtWork", &format!("{name}: waiting for kubeadm to finish"));
+        }
+        (State::Waiting { .. }, Some(setback)) => {
             plan.warning("NodeSetBack", &format!("{name}: {}", whole.as_ref().unwrap_or(&setback.message)));
         }
         _ => {}
@@ -175,15 +181,16 @@ fn conclude(seen: &SetSnapshot, member: &mut Member, goal: Goal, standing: Optio
     // The drift that this attempt was for may be in a live volume.
     installation.live_serial.take_if(|_| member.entry.guarding.drift.is_some());
     match (goal, standing) {
-        (Goal::Install(target), Some(Standing::Settled(hash))) if *hash == target.hash => {
+        (Goal::Install(target) | Goal::Restore(target), Some(Standing::Settled(hash))) if *hash == target.hash => {
             installation.current_revision = Some(target.revision);
             forget_failure(installation);
             plan.event("NodeUpdated", &format!("{name} runs revision {}", target.revision));
         }
-        (Goal::Install(_), _) => {}
+        (Goal::Install(_) | Goal::Restore(_), _) => {}
         (Goal::Remove, _) => {
             *installation = Installation { removed: true, settled_time: Some(seen.now), ..Installation::default() };
-            plan.event("StaticPodRemoved", &format!("{name}: the static pod and its files are gone"));
+            let gone = if seen.set.leaves_pods() { "the set's files" } else { "the static pod and its files" };
+            plan.event("StaticPodRemoved", &format!("{name}: {gone} are gone"));
         }
     }
 }

@@ -150,7 +150,7 @@ pub(super) fn stage(seen: &SetSnapshot, members: &mut [Member], plan: &mut Plan)
         match may_start(rules(seen, plan), member.entry, Start::Staging { member, has_room: room > 0 }) {
             Ok(()) => {
                 room = room.saturating_sub(1);
-                if let Goal::Install(target) = &goal {
+                if let Some(target) = goal.target() {
                     plan.event("NodeStaging", &format!("{}: staging revision {}", member.name(), target.revision));
                 }
                 apply(member, Event::Begin(goal));

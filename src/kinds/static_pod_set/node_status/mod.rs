@@ -71,9 +71,13 @@ impl Reconciler for NodeStatusReconciler {
         }
 
         let unready = plan.nodes.iter().filter(|(_, member)| member.node_ready != Some(true));
-        let mut problems: Vec<(&str, String)> = unready
-            .map(|(name, _)| ("NodeNotReady", format!("{name} is not Ready; bring it back, or delete the Node")))
-            .collect();
+        let unready: Vec<NodeName> = unready.map(|(name, _)| name.clone()).collect();
+        let absence = |name: NodeName| match seen.api_restarts.get(&name) {
+            Some(end) if !plan.is_due(*end) => format!("{name} is not Ready while its API server restarts"),
+            _ => format!("{name} is not Ready; bring it back, or delete the Node"),
+        };
+        let mut problems: Vec<(&str, String)> =
+            unready.into_iter().map(absence).map(|it| ("NodeNotReady", it)).collect();
         if selected > MOST_NODES {
             let message = format!(
                 "spec.nodeSelector matches {selected} Nodes, and a set can have {MOST_NODES}; the present members \
@@ -84,7 +88,7 @@ impl Reconciler for NodeStatusReconciler {
         if let Err(invalid) = seen.set.spec.validate_selectors() {
             let meanwhile = if is_frozen { "no node joins" } else { "that override applies to no node" };
             problems.insert(0, (urgent::INVALID_INPUT, format!("{invalid}; until then {meanwhile}")));
-        } else if seen.set.spec.management_state == ManagementState::Managed && selected == 0 {
+        } else if seen.set.management_state() == ManagementState::Managed && selected == 0 {
             problems.push(("NoNodes", "no Node matches spec.nodeSelector; label one, or change the selector".into()));
         }
         plan.set.selected_generation = seen.set.metadata.generation;

@@ -30,12 +30,12 @@ impl Reconciler for Pruner {
     type Memory = ();
 
     fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan<Self>) {
-        if seen.visibility != Visibility::Visible || seen.set.spec.management_state == ManagementState::Unmanaged {
+        if seen.visibility != Visibility::Visible || seen.set.management_state() == ManagementState::Unmanaged {
             plan.nodes.values_mut().for_each(|fields| fields.prune_failure = None);
             return plan.problems(Self::DEGRADED, &[]);
         }
         let status = seen.set.status();
-        let is_managed = seen.set.spec.management_state == ManagementState::Managed;
+        let is_managed = seen.set.management_state() == ManagementState::Managed;
         let attempts = status
             .members()
             .filter_map(|entry| attempt_pod(&seen.set, &entry.node_name, entry.installation.attempt.as_ref()?));
@@ -146,7 +146,7 @@ fn prune_disk(
     // A node that is being updated, or is about to be, has better things to do.
     let is_idle = entry.installation.attempt.is_none()
         && !entry.is_outdated()
-        && seen.set.spec.management_state == ManagementState::Managed;
+        && seen.set.management_state() == ManagementState::Managed;
     let node = seen.node_of(entry).filter(|node| node.ready && !old.is_empty())?;
     let name = pod_name(&seen.set, Role::Prune, &node.name, &id(&[seen.set.uid().as_str(), node.uid.as_str(), &old]));
     // A pod that fails is replaced. Were that forgotten meanwhile, Degraded's inertia would start anew each time.

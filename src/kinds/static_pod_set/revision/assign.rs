@@ -8,6 +8,7 @@ use crate::api::{Desire, NodeName, NodeStatus, Revision};
 use crate::engine::Plan;
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::owner::has_owner;
 use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
 use crate::revision::Content;
 
@@ -28,11 +29,17 @@ pub(crate) fn assign(
         let (name, on_disk) = (&entry.node_name, entry.installation.on_disk());
         // Changing what a node in mid-swap should run would restart it once more.
         let kept = if entry.installation.is_swapping() { entry.desire.clone() } else { on_disk.clone() };
+        let is_new = kept.desired_hash.is_none();
         let start = Start::Assignment { latest: Some(latest), is_within_cap: within_cap.contains(name) };
         let revision = match may_start(rules, entry, start) {
+            // kubeadm may be joining it, and waiting for a pod that mounts this revision's files.
+            Ok(()) if is_new => status.carriage.carried_revision.filter(|it| Some(*it) == newcomers).or(Some(latest)),
             Ok(()) => Some(latest),
             Err(Blocker::Skipped) => None,
-            Err(_) => newcomers.filter(|_| kept.desired_hash.is_none()),
+            // Its pod counts in the budget only once it has been staged. The cap then holds it back.
+            Err(Blocker::Capped) if is_new && newcomers.is_none() && seen.set.spec.overlay.is_some() => Some(latest),
+            // What the owner has written anew is no revision.
+            Err(_) => newcomers.filter(|_| is_new || (has_owner(&seen.set) && kept.desired_revision.is_none())),
         };
         let desire = match revision.zip(seen.node_of(entry)) {
             None => kept,
@@ -44,7 +51,7 @@ pub(crate) fn assign(
                     problems.push(format!("{name}: {invalid}"));
                     kept
                 }
-                None if seen.stored.revisions.get(&revision).is_some_and(|stored| stored.content.is_none()) => {
+                None if seen.stored.is_unread(revision) => {
                     is_complete = false;
                     entry.desire.clone()
                 }

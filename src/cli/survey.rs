@@ -8,13 +8,15 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 
+use super::Outcome;
+use super::cluster::{OPERATOR, ask};
 use crate::api::{Paths, Uid};
-use crate::cli::Outcome;
-use crate::cli::cluster::{OPERATOR, ask};
 use crate::common::NodeView;
 use crate::kinds::static_pod_set::PodView;
+use crate::manifest::yaml::YamlDocument;
 use crate::node::tasks::Survey;
 use crate::protocol::{Order, Site, Task, pod};
+use crate::text;
 
 const AT_ONCE: usize = 20;
 const PATIENCE_SECONDS: u64 = 120;
@@ -38,6 +40,22 @@ pub(super) async fn operator_image(client: &Client) -> Outcome<String> {
         found.into_iter().filter_map(|deployment| deployment.spec?.template.spec).flat_map(|pod| pod.containers);
     let image = containers.filter(|container| container.name == "operator").find_map(|container| container.image);
     Ok(image.ok_or("the operator is not installed; install it, or pass --image")?)
+}
+
+/// The one file on a node that defines the pod.
+pub(super) fn only_file(node: &NodeView, survey: &Survey, paths: &Paths) -> Outcome<Option<YamlDocument>> {
+    let place = |file: &str| format!("{}:{}/{file}", node.name, paths.manifest_dir);
+    match &survey.files[..] {
+        [] => Ok(None),
+        [(file, text)] => Ok(Some(YamlDocument::read(&place(file), text.as_bytes())?)),
+        several => {
+            let names = text::list(several.iter().map(|(file, _)| place(file)), " and ", 5);
+            Err(format!(
+                "{names} define the same pod, and the kubelet runs either; move all but one out of that directory"
+            )
+            .into())
+        }
+    }
 }
 
 impl Surveyor<'_> {
@@ -86,7 +104,7 @@ impl Surveyor<'_> {
         let late = |_| Err(format!("cannot {doing}: its pod did not finish in {PATIENCE_SECONDS} s").into());
         let survey = tokio::select! {
             survey = tokio::time::timeout(Duration::from_secs(PATIENCE_SECONDS), read) => survey.unwrap_or_else(late),
-            () = crate::cli::terminated()? => Err("interrupted".into()),
+            () = super::terminated()? => Err("interrupted".into()),
         };
         ask(&format!("delete pod {name}"), pods.delete(&name, &DeleteParams::default())).await?;
         survey

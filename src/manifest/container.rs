@@ -1,0 +1,71 @@
+//! The container that a set's flags, variables and mounts are for.
+
+use serde_json::{Value, json};
+
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+pub(crate) fn items_mut<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> + use<'a> {
+    object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
+}
+
+fn place(pod: &Value, name: &str) -> usize {
+    items(&pod["spec"]["containers"]).position(|container| container["name"] == name).unwrap_or(0)
+}
+
+/// The container that has the pod's name, or else the first. Null if there is none.
+pub fn main<'a>(pod: &'a Value, name: &str) -> &'a Value {
+    &pod["spec"]["containers"][place(pod, name)]
+}
+
+pub fn main_mut<'a>(pod: &'a mut Value, name: &str) -> Option<&'a mut Value> {
+    let place = place(pod, name);
+    pod.pointer_mut("/spec/containers")?.get_mut(place).filter(|container| container.is_object())
+}
+
+/// Puts `item` into one of an object's lists, in place of the one with the same `key`.
+pub(crate) fn put(object: &mut Value, list: &str, key: &str, item: Value) {
+    let mut all: Vec<Value> = items(&object[list]).cloned().collect();
+    match all.iter_mut().find(|old| old[key] == item[key]) {
+        Some(old) => *old = item,
+        None => all.push(item),
+    }
+    object[list] = json!(all);
+}
+
+/// Takes items out of one of an object's lists, and the list too if none is left. Returns them.
+pub(crate) fn take(object: &mut Value, list: &str, is_taken: impl Fn(&Value) -> bool) -> Vec<Value> {
+    let Some(all) = object.get_mut(list).and_then(Value::as_array_mut) else { return Vec::new() };
+    let taken = all.extract_if(.., |item| is_taken(item)).collect();
+    if all.is_empty() {
+        object.as_object_mut().map(|fields| fields.remove(list));
+    }
+    taken
+}
+
+/// Takes a mount out of the main container, and its volume out of the pod unless something else mounts that.
+pub(crate) fn unmount(pod: &mut Value, name: &str, path: &str) {
+    let is_there = |mount: &Value| mount["mountPath"].as_str().map(std::path::Path::new) == Some(path.as_ref());
+    let Some(container) = main_mut(pod, name) else { return };
+    for mount in take(container, "volumeMounts", is_there) {
+        let containers = items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"]));
+        if !containers.flat_map(|other| items(&other["volumeMounts"])).any(|other| other["name"] == mount["name"]) {
+            take(&mut pod["spec"], "volumes", |volume| volume["name"] == mount["name"]);
+        }
+    }
+}
+
+/// The volume that a mount names. Null if the pod has none such.
+pub(crate) fn volume<'a>(pod: &'a Value, mount: &Value) -> &'a Value {
+    items(&pod["spec"]["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap_or(&Value::Null)
+}
+
+/// What a mount shows of the node, if it is of a `hostPath`.
+pub(crate) fn host_path(pod: &Value, mount: &Value) -> Option<String> {
+    let path = volume(pod, mount)["hostPath"]["path"].as_str().filter(|_| mount["subPathExpr"].is_null())?;
+    Some(match mount["subPath"].as_str().filter(|inner| !inner.is_empty()) {
+        Some(inner) => format!("{}/{inner}", path.trim_end_matches('/')),
+        None => path.into(),
+    })
+}
