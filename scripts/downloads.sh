@@ -33,6 +33,36 @@ conda_create() {
     "$installer" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
 }
 
+# Unpacks a package of any release of Debian, from the mirror that the machine uses. Fails on other distributions.
+# Usage: unpack_from_debian SUITE PACKAGE DIR
+unpack_from_debian() {
+    local mirror state=$3/apt status=0
+    command -v apt-get >/dev/null || return 1
+    # shellcheck disable=SC2016 # apt expands these.
+    mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -E '/debian/?$' | sed -n 1p)
+    [[ $mirror ]] || return 1
+    say "unpacking $2 from Debian $1 into $3"
+    rm -rf "$3"
+    mkdir -p "$state/lists/partial" "$state/sources.list.d"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $1 main" >"$state/sources.list"
+    # The machine's settings, such as a proxy, still hold. Its lists, its cache and its hooks stay out of this.
+    cat >"$state/apt.conf" <<END
+Dir::Etc::SourceList "$state/sources.list";
+Dir::Etc::SourceParts "$state/sources.list.d";
+Dir::State::Lists "$state/lists";
+Dir::State::status "/dev/null";
+Dir::Cache "$state";
+Acquire::Languages "none";
+APT::Sandbox::User "$(id -un)";
+#clear APT::Update;
+#clear Acquire::IndexTargets::deb::DEP-11;
+END
+    (cd "$state" && apt-get -qq -c apt.conf update && apt-get -qq -c apt.conf download "$2") &&
+        dpkg -x "$state/$2"_*.deb "$3" || status=1
+    rm -rf "$state"
+    return $status
+}
+
 fetch() {
     curl --fail --silent --show-error --location --retry 3 "$@" || fail "cannot download ${*: -1}; $remedy"
 }

@@ -11,7 +11,7 @@ use std::{
 use rustix::net::sockopt;
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
-use crate::network::Network;
+use crate::{lock::Lock, network::Network};
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 const KEEPALIVE: Duration = Duration::from_secs(1);
@@ -21,18 +21,30 @@ const SILENCE_MILLIS: u32 = 5000;
 #[derive(Clone)]
 pub struct Balancer {
     network: Network,
-    servers: Vec<SocketAddr>,
+    /// Shared by all clones.
+    servers: Arc<Lock<Vec<SocketAddr>>>,
+    /// The server, if there will never be another to turn to.
+    only: Option<SocketAddr>,
     tls: Arc<ClientConfig>,
 }
 
 impl Balancer {
     pub fn new(network: Network, servers: Vec<SocketAddr>, tls: Arc<ClientConfig>) -> Self {
-        Self { network, servers, tls }
+        let only = servers.first().copied().filter(|_| servers.len() == 1);
+        Self { network, servers: Arc::new(Lock::new(servers)), only, tls }
+    }
+
+    /// For a balancer that began with no servers.
+    pub fn add(&self, server: SocketAddr) {
+        let mut servers = self.servers.lock();
+        if !servers.contains(&server) {
+            servers.push(server);
+        }
     }
 
     /// Connects to the first server to say that it is ready or, failing that, to one that accepts connections.
     pub fn connect(&self) -> io::Result<TcpStream> {
-        if let [only] = self.servers[..] {
+        if let Some(only) = self.only {
             return self.network.connect(only, TIMEOUT);
         }
         let stream = self.network.connect(self.choose().ok_or(io::ErrorKind::ConnectionRefused)?, TIMEOUT)?;
@@ -46,8 +58,12 @@ impl Balancer {
 
     /// All are asked at once and afresh, so a dead node delays no one while another is ready.
     fn choose(&self) -> Option<SocketAddr> {
+        let servers = self.servers.lock().clone();
+        if let [server] = servers[..] {
+            return Some(server);
+        }
         let (sender, answers) = mpsc::channel();
-        for &server in &self.servers {
+        for server in servers {
             let (balancer, sender) = (self.clone(), sender.clone());
             thread::spawn(move || {
                 if let Ok(stream) = balancer.network.connect(server, TIMEOUT) {

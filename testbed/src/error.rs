@@ -34,6 +34,8 @@ pub enum Error {
     WrongMode { action: &'static str, needs: &'static str },
     #[error("kubeadm cannot use the image tag {tag:?}; give a version such as v1.34.2")]
     NotAVersion { tag: String },
+    #[error("kubeadm finished an upgrade that was to fail:\n{output}")]
+    NoRollback { output: String },
     #[error("{binary} is linked dynamically and cannot run in an empty image; build it with `make image`")]
     NotStatic { binary: PathBuf },
     #[error("{path} is no Linux executable ({cause}); add scripts and data with Image::file")]

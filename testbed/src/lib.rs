@@ -41,6 +41,7 @@ mod pki;
 mod process;
 pub mod provider;
 mod proxy;
+mod release;
 mod shelf;
 mod tls;
 mod tools;

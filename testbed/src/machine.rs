@@ -1,6 +1,6 @@
 //! Whether this machine can run a cluster.
 
-use crate::{During, Error, Mode, Options, Result, find_tool, node, process, tools};
+use crate::{Component, During, Error, Mode, Options, Result, find_tool, node, process, tools};
 
 const OVERLAYFS_MAGIC: rustix::fs::FsWord = 0x794c_7630;
 
@@ -19,10 +19,15 @@ pub fn check(&Options { mode, has_namespaces, .. }: &Options) -> Result<()> {
     }
 
     find_all(&["kube-controller-manager", "kube-scheduler", "pivot_root", "findmnt", "catatonit", "busybox"])?;
-    find_all(&node::PROGRAMS)?;
+    find_all(&node::RUNTIME)?;
+    find_tool("kubelet")?;
     node::CNI_PLUGINS.iter().try_for_each(|plugin| tools::find_cni_plugin(plugin).map(drop))?;
-    if mode == Mode::Kubeadm {
+    if mode != Mode::Nodes {
         find_tool("kubeadm")?;
+    }
+    if mode == Mode::KubeadmCluster {
+        let mut older = Component::ALL.map(Component::name).into_iter().chain(["kubeadm", "kubelet"]);
+        older.try_for_each(|program| tools::find_older(program).map(drop))?;
     }
     let dir = std::env::temp_dir();
     if rustix::fs::statfs(&dir).during(format_args!("inspect {}", dir.display()))?.f_type == OVERLAYFS_MAGIC {

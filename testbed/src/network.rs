@@ -37,6 +37,15 @@ impl Port {
         u8::try_from(number).ok().filter(|number| *number < u8::MAX - Self::FIRST_HOST).map(Self)
     }
 
+    pub fn all() -> impl Iterator<Item = Self> {
+        (1..).map_while(Self::new)
+    }
+
+    /// Its place in [`Self::all`].
+    pub fn index(self) -> usize {
+        usize::from(self.0) - 1
+    }
+
     pub fn ip(self) -> Ipv4Addr {
         Ipv4Addr::new(10, 200, 0, Self::FIRST_HOST + self.0)
     }

@@ -8,6 +8,8 @@ pub enum Mode {
     Nodes,
     /// A control plane that kubeadm made, as static pods on the nodes that it boots with. It keeps no audit log.
     Kubeadm,
+    /// Like `Kubeadm`, but made by whole `kubeadm init` and `kubeadm join` commands, of the older release.
+    KubeadmCluster,
 }
 
 #[derive(Clone, Debug)]
@@ -47,6 +49,15 @@ impl Options {
     /// Nodes that are added later are workers. The etcd member of a wiped node does not rejoin the others by itself.
     pub fn kubeadm_nodes(count: usize) -> Self {
         Self { mode: Mode::Kubeadm, ..Self::nodes(count) }
+    }
+
+    /// Like [`Self::kubeadm_nodes`], but `kubeadm init` makes `node-1` and the others join it, all at the older of
+    /// [`Cluster::kubeadm_versions`](crate::Cluster::kubeadm_versions). It boots slower, and kubeadm can join, reset
+    /// and upgrade its nodes. Each kubelet talks to the API server of its own node.
+    ///
+    /// Nodes that [`Cluster::add_node`](crate::Cluster::add_node) adds join as workers.
+    pub fn kubeadm_cluster(count: usize) -> Self {
+        Self { mode: Mode::KubeadmCluster, ..Self::nodes(count) }
     }
 }
 

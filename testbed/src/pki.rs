@@ -4,9 +4,10 @@ use std::path::Path;
 
 use rcgen::{
     BasicConstraints, CertificateParams, CertifiedIssuer, DistinguishedName, DnType, IsCa, KeyPair, KeyUsagePurpose,
+    PublicKeyData,
 };
 
-use crate::{Result, files};
+use crate::{Result, files, image::sha256};
 
 /// The group that the API server lets do anything.
 pub const MASTERS: &str = "system:masters";
@@ -41,6 +42,11 @@ impl Authority {
 
     pub fn identity(&self) -> Identity {
         Identity { certificate: self.0.pem(), key: self.0.key().serialize_pem() }
+    }
+
+    /// In the form by which `kubeadm join` recognizes its cluster.
+    pub fn key_hash(&self) -> String {
+        format!("sha256:{}", sha256(&self.0.key().subject_public_key_info()))
     }
 
     pub fn client(&self, user: &str, group: &str) -> Result<Identity> {

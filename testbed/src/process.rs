@@ -35,6 +35,17 @@ pub fn run_with_input(command: &mut Command, input: &str) -> Result<String> {
     Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }
 
+/// Like [`run`], but it returns standard output and standard error together, and appends them to `log` as they come.
+pub fn run_logged(command: &mut Command, log: &Path) -> Result<String> {
+    let line = describe(command);
+    let file = files::append_to(log)?;
+    let start = files::read(log)?.len();
+    command.stdin(Stdio::null()).stdout(file).stderr(files::append_to(log)?);
+    let status = command.status().during(format_args!("run `{line}`"))?;
+    let output = files::read(log)?.split_off(start);
+    if status.success() { Ok(output) } else { Err(Error::Command { command: line, status, stderr: output }) }
+}
+
 fn describe(command: &Command) -> String {
     let program = Path::new(command.get_program()).file_name();
     program.into_iter().chain(command.get_args()).map(|word| word.to_string_lossy()).collect::<Vec<_>>().join(" ")

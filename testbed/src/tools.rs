@@ -19,15 +19,28 @@ const CNI_PATH: &str = "/usr/lib/cni:/usr/libexec/cni:/opt/cni/bin";
 /// The folder that `scripts/setup` fills comes first, because PATH may hold a kubectl of any version. It is
 /// `$TESTBED_TOOLS/bin`, by default `target/tools/bin`.
 pub fn find_tool(name: &str) -> Result<PathBuf> {
-    let tools = env::var_os("TESTBED_TOOLS")
-        .map_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target").join("tools"), PathBuf::from);
     let path = env::var_os("PATH").unwrap_or_default();
-    first_in([tools.join("bin")].into_iter().chain(env::split_paths(&path)).chain(env::split_paths(SYSTEM_PATH)), name)
+    first_in(
+        [tools().join("bin")].into_iter().chain(env::split_paths(&path)).chain(env::split_paths(SYSTEM_PATH)),
+        name,
+    )
+}
+
+/// A program of the cluster that kubeadm upgrades. Any on PATH would be of the wrong version.
+pub(crate) fn find_older(name: &str) -> Result<PathBuf> {
+    let folder = tools().join("older/bin");
+    first_in([folder.clone()].into_iter(), name)
+        .map_err(|_| Error::MissingProgram { name: folder.join(name).display().to_string() })
 }
 
 pub(crate) fn find_cni_plugin(name: &str) -> Result<PathBuf> {
     first_in(env::split_paths(CNI_PATH), name)
         .map_err(|_| Error::MissingProgram { name: format!("{name} (a CNI plugin, in {CNI_PATH})") })
+}
+
+fn tools() -> PathBuf {
+    env::var_os("TESTBED_TOOLS")
+        .map_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("target").join("tools"), PathBuf::from)
 }
 
 fn first_in(folders: impl Iterator<Item = PathBuf>, name: &str) -> Result<PathBuf> {

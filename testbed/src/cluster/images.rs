@@ -26,6 +26,12 @@ impl Cluster {
         self.node(node)?.import(&self.shelf.pack(image)?)
     }
 
+    /// For the cluster's own images, which no node refuses. Their tags must differ, because they are packed at once.
+    pub(super) fn load_all(&self, images: &[Image]) -> Result<()> {
+        in_parallel(images, |image| self.shelf.pack(image).map(|archive| self.shelf.publish(archive)))?;
+        self.import_everywhere()
+    }
+
     fn publish(&self, archive: String) -> Result<()> {
         let nodes = self.nodes.lock().clone();
         // An archive that one node refuses stays unpublished, or it would fail every later load and boot.
@@ -33,6 +39,10 @@ impl Cluster {
             node.import(&archive)?;
         }
         self.shelf.publish(archive);
+        self.import_everywhere()
+    }
+
+    fn import_everywhere(&self) -> Result<()> {
         let nodes = self.nodes.lock().clone();
         in_parallel(&nodes, |node| node.import_new(&self.shelf))
     }

@@ -1,13 +1,8 @@
 //! The single nodes of a control plane that kubeadm made.
 
-use std::{
-    ffi::OsStr,
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::{ffi::OsStr, net::SocketAddr, path::Path, sync::Arc};
 
-use super::{Cluster, in_parallel};
+use super::{Cluster, entrances::Direct, in_parallel};
 use crate::{
     Component, Error, Result,
     kubeadm::{Change, GRANT_ADMINS, Kubeadm},
@@ -15,13 +10,6 @@ use crate::{
     process,
     wait::{PATIENCE, wait_for},
 };
-
-/// The way to one node's API server, past the load balancer.
-pub(super) struct Direct {
-    pub node: String,
-    pub address: SocketAddr,
-    pub kubeconfig: PathBuf,
-}
 
 impl Cluster {
     /// Where a node's API server listens on the cluster's network, for pods and [`Self::connect`].
@@ -82,11 +70,13 @@ impl Cluster {
     }
 
     fn direct(&self, action: &'static str, node: &str) -> Result<&Direct> {
-        self.own_kubeadm()?;
-        self.direct.iter().find(|direct| direct.node == node).ok_or_else(|| Error::Node {
+        if self.lifecycle.is_none() {
+            self.own_kubeadm()?;
+        }
+        self.node(node).ok().and_then(|node| self.entrances.direct(node.port)).ok_or_else(|| Error::Node {
             action,
             name: node.to_owned(),
-            reason: "it runs no control plane; name a node that the cluster booted with",
+            reason: "it runs no control plane; name a node that the cluster booted with or that joined one",
         })
     }
 }

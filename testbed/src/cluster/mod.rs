@@ -1,38 +1,30 @@
 //! A cluster's boot and its end. The submodules hold what tests do with it in between.
 
 mod api;
+mod entrances;
 mod images;
 mod kubeadm;
+mod lifecycle;
 mod nodes;
 mod operator;
 mod traffic;
 
-use std::{
-    io::{self, Write},
-    net::{Ipv4Addr, SocketAddr, TcpListener},
-    path::PathBuf,
-    sync::Arc,
-    thread,
-};
+use std::{io::Write, net::SocketAddr, path::PathBuf, sync::Arc, thread};
 
-use self::kubeadm::Direct;
 pub use self::operator::OperatorProcess;
+use self::{entrances::Entrances, lifecycle::Lifecycle};
 use crate::{
-    Component, During, Image, Mode, Options, Result,
-    balancer::Balancer,
+    Component, Image, Mode, Options, Result,
     control_plane::ControlPlane,
     enclosure::Enclosure,
-    files, find_tool,
-    forwarder::Forwarder,
-    kubeadm::Kubeadm,
-    kubeconfig,
+    find_tool,
+    kubeadm::{Kubeadm, api_server_at, images::of_release},
     lock::Lock,
     machine,
-    network::API_SERVICE,
     node::Node,
-    pki::{Authority, MASTERS},
+    pki::Authority,
+    release::Release,
     shelf::Shelf,
-    tls,
     wait::{PATIENCE, wait_for},
 };
 
@@ -45,13 +37,14 @@ pub struct Cluster {
     kubeconfig: PathBuf,
     kubectl: PathBuf,
     shelf: Shelf,
-    _forwarders: Vec<Forwarder>,
+    entrances: Entrances,
     nodes: Lock<Vec<Arc<Node>>>,
     /// Absent when nodes run it.
     control_plane: Option<ControlPlane>,
-    /// Present when nodes run the control plane.
+    /// Present when single phases of kubeadm make the control plane.
     kubeadm: Option<Kubeadm>,
-    direct: Vec<Direct>,
+    /// Present when whole kubeadm commands make it.
+    lifecycle: Option<Lifecycle>,
     /// Last, so that it is dropped last.
     enclosure: Enclosure,
 }
@@ -91,19 +84,16 @@ impl Cluster {
                 images.push(component.image(&component.tag()?)?);
             }
         }
-        images.iter().try_for_each(|image| cluster.load(image))?;
+        if options.mode == Mode::KubeadmCluster {
+            images.extend(of_release(Release::Older)?);
+        }
+        cluster.load_all(&images)?;
         let nodes = options.nodes.iter().map(|name| cluster.register(name)).collect::<Result<Vec<_>>>()?;
-        in_parallel(&nodes, |node| cluster.power_on(node))?;
-        if let Some(control_plane) = &cluster.control_plane {
-            // A kubelet that finds no API backs off for longer than this takes.
-            cluster.wait_api_ready()?;
-            control_plane.start_controllers(&cluster.enclosure, &cluster.authority)?;
+        if options.mode == Mode::KubeadmCluster {
+            cluster.init_and_join(&nodes)?;
+        } else {
+            cluster.start_together(&nodes)?;
         }
-        nodes.iter().try_for_each(|node| node.start_kubelet())?;
-        if let Some(kubeadm) = &cluster.kubeadm {
-            cluster.finish_kubeadm(kubeadm, &nodes)?;
-        }
-        options.nodes.iter().try_for_each(|name| cluster.wait_node_ready(name))?;
         for namespace in ["default", "kube-system"] {
             cluster.wait_for_object(&[
                 "--namespace",
@@ -124,38 +114,23 @@ impl Cluster {
         let mode = options.mode;
         let kubeadm = (mode == Mode::Kubeadm).then(|| Kubeadm::new(&options.nodes)).transpose()?;
         let enclosure = Enclosure::create(options.has_namespaces)?;
-        let network = enclosure.network();
         let authority = Authority::generate()?;
-        let admin = authority.client("admin", MASTERS)?;
-        let tls = Arc::new(tls::client(&authority, Some(&admin)).map_err(io::Error::other).during("set up TLS")?);
-        let balancer = |servers| Balancer::new(network.clone(), servers, Arc::clone(&tls));
+        let entrances = Entrances::new(&enclosure, &authority)?;
 
-        let mut forwarders = Vec::new();
-        let (control_plane, api) = if let Some(kubeadm) = &kubeadm {
-            let api = balancer(kubeadm.api_servers().map(|(_, address)| address).collect());
-            let service = network.listen(API_SERVICE.into()).during("listen on the kubernetes Service's address")?;
-            forwarders.push(Forwarder::start(service, api.clone()));
+        let (control_plane, api) = if matches!(mode, Mode::Kubeadm | Mode::KubeadmCluster) {
+            let api = entrances.balancer(kubeadm.iter().flat_map(Kubeadm::ports).map(api_server_at).collect());
+            entrances.open_service(api.clone())?;
             (None, api)
         } else {
             let control_plane = ControlPlane::start(&enclosure, &authority, mode)?;
-            let api = balancer(vec![control_plane.address]);
+            let api = entrances.balancer(vec![control_plane.address]);
             (Some(control_plane), api)
         };
-
-        let mut expose = |target, name: &str| -> Result<_> {
-            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).during("listen on 127.0.0.1")?;
-            let address = listener.local_addr().during("listen on 127.0.0.1")?;
-            forwarders.push(Forwarder::start(listener, target));
-            let path = enclosure.dir().join(format!("{name}.conf"));
-            files::write(&path, kubeconfig::with_certificate(address, &authority, &admin))?;
-            Ok((address, path))
-        };
-        let (api_forwarded, kubeconfig) = expose(api, "admin")?;
-        let mut direct = Vec::new();
-        for (node, address) in kubeadm.iter().flat_map(Kubeadm::api_servers) {
-            let (_, kubeconfig) = expose(balancer(vec![address]), &format!("admin-via-{node}"))?;
-            direct.push(Direct { node: node.to_owned(), address, kubeconfig });
+        let (api_forwarded, kubeconfig) = entrances.open_on_loopback(api.clone(), "admin", &authority)?;
+        for port in kubeadm.iter().flat_map(Kubeadm::ports) {
+            entrances.open_direct(port, &authority)?;
         }
+        let lifecycle = (mode == Mode::KubeadmCluster).then(|| Lifecycle::new(api, &enclosure)).transpose()?;
 
         Ok(Self {
             mode,
@@ -164,13 +139,28 @@ impl Cluster {
             kubeconfig,
             kubectl: find_tool("kubectl")?,
             shelf: Shelf::create(enclosure.dir().join("images"))?,
-            _forwarders: forwarders,
+            entrances,
             nodes: Lock::default(),
             control_plane,
             kubeadm,
-            direct,
+            lifecycle,
             enclosure,
         })
+    }
+
+    /// The boot of nodes that hold their credentials from the start, and so need not join one by one.
+    fn start_together(&self, nodes: &[Arc<Node>]) -> Result<()> {
+        in_parallel(nodes, |node| self.power_on(node))?;
+        if let Some(control_plane) = &self.control_plane {
+            // A kubelet that finds no API backs off for longer than this takes.
+            self.wait_api_ready()?;
+            control_plane.start_controllers(&self.enclosure, &self.authority)?;
+        }
+        nodes.iter().try_for_each(|node| node.start_kubelet())?;
+        if let Some(kubeadm) = &self.kubeadm {
+            self.finish_kubeadm(kubeadm, nodes)?;
+        }
+        nodes.iter().try_for_each(|node| self.wait_node_ready(&node.name))
     }
 
     fn wait_for_object(&self, objects: &[&str]) -> Result<()> {
@@ -178,9 +168,9 @@ impl Cluster {
     }
 }
 
-fn in_parallel(nodes: &[Arc<Node>], work: impl Fn(&Node) -> Result<()> + Sync) -> Result<()> {
+fn in_parallel<T: Sync>(items: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
     thread::scope(|scope| {
-        let workers: Vec<_> = nodes.iter().map(|node| scope.spawn(|| work(node))).collect();
+        let workers: Vec<_> = items.iter().map(|item| scope.spawn(|| work(item))).collect();
         workers
             .into_iter()
             .try_for_each(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))

@@ -13,6 +13,7 @@ use serde_json::Value;
 use super::Cluster;
 use crate::{
     Error, Mode, Result,
+    kubeadm::Role,
     network::{API_SERVICE, Port},
     node::Node,
     process,
@@ -48,6 +49,9 @@ impl Cluster {
             kubeadm.add_controllers(&node)?;
         }
         node.start_kubelet()?;
+        if joins && self.lifecycle.is_some() {
+            return self.join(&node, Role::Worker).map(drop);
+        }
         if joins { self.wait_node_ready(name) } else { Ok(()) }
     }
 
@@ -63,7 +67,7 @@ impl Cluster {
         node.boot_id()?;
         wait_for(&format!("node {name} to be Ready"), PATIENCE, || {
             let boot_id = node.boot_id()?;
-            let object = self.kubectl_json(["get", "node", name, "--request-timeout=5s"])?;
+            let object = self.node_object(name)?;
             Ok((object["status"]["nodeInfo"]["bootID"] == boot_id && takes_pods(&object)).then_some(()))
         })?;
         // NodeRestriction forbids a kubelet to set this label itself.
@@ -106,6 +110,10 @@ impl Cluster {
         found.ok_or_else(|| Error::UnknownNode { name: name.to_owned() })
     }
 
+    pub(super) fn node_object(&self, name: &str) -> Result<Value> {
+        self.kubectl_json(["get", "node", name, "--request-timeout=5s"])
+    }
+
     pub(super) fn register(&self, name: &str) -> Result<Arc<Node>> {
         if self.mode == Mode::ApiOnly {
             return Err(Error::WrongMode { action: "add a node", needs: "Options::nodes" });
@@ -119,7 +127,7 @@ impl Cluster {
             return Err(refusal("it exists; boot it with boot_node, or wipe it first"));
         }
         let port = Port::new(nodes.len() + 1).ok_or_else(|| refusal("the subnet is full; reuse a wiped node"))?;
-        let node = Arc::new(Node::new(name, port, &self.enclosure));
+        let node = Arc::new(Node::new(name, port, self.mode, &self.enclosure));
         nodes.push(Arc::clone(&node));
         Ok(node)
     }
@@ -138,12 +146,20 @@ impl Cluster {
     }
 }
 
+/// Of a Node or a Pod.
+pub(super) fn is_ready(object: &Value) -> bool {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}
+
+pub(super) fn has_taint(node: &Value, key: &str) -> bool {
+    node["spec"]["taints"].as_array().into_iter().flatten().any(|taint| taint["key"] == key)
+}
+
 fn takes_pods(node: &Value) -> bool {
-    let list = |pointer| node.pointer(pointer).and_then(Value::as_array).into_iter().flatten();
-    list("/status/conditions").any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
-        && !list("/spec/taints").any(|taint| {
-            taint["key"] == "node.kubernetes.io/not-ready" || taint["key"] == "node.kubernetes.io/unreachable"
-        })
+    is_ready(node)
+        && !has_taint(node, "node.kubernetes.io/not-ready")
+        && !has_taint(node, "node.kubernetes.io/unreachable")
 }
 
 fn is_dns_subdomain(name: &str) -> bool {

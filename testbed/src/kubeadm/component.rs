@@ -2,7 +2,7 @@
 
 use std::{fmt, path::PathBuf};
 
-use crate::{Image, Result, find_tool, process, tools};
+use crate::{Image, Result, find_tool, release::Release};
 
 pub(super) const MANIFESTS: &str = "/etc/kubernetes/manifests";
 pub(super) const REPOSITORY: &str = "localhost";
@@ -39,12 +39,7 @@ impl Component {
 
     /// The tag that a cluster boots with: kubeadm's version, such as `v1.34.1`, or `dev` for etcd.
     pub fn tag(self) -> Result<String> {
-        if self == Self::Etcd {
-            return Ok(ETCD_TAG.to_owned());
-        }
-        let version = process::run(tools::command("kubeadm")?.args(["version", "--output=short"]))?;
-        // Distributions append their own suffixes, which an image's tag may not allow.
-        Ok(version.trim().split(['-', '+']).next().unwrap_or_default().to_owned())
+        if self == Self::Etcd { Ok(ETCD_TAG.to_owned()) } else { Release::Newer.version() }
     }
 
     /// What a manifest calls its image under this tag.

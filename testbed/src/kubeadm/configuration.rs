@@ -1,4 +1,4 @@
-//! The configuration file that kubeadm reads.
+//! The configuration file that single phases of kubeadm read.
 
 use serde_json::{Value, json};
 
@@ -8,6 +8,11 @@ use crate::{
     network::{API_SERVICE, SERVICE_RANGE},
     node::Node,
 };
+
+/// On a busy machine, a member can wait for the processor for longer than the default second.
+pub const ETCD_FLAGS: [(&str, &str); 2] = [("heartbeat-interval", "250"), ("election-timeout", "2500")];
+/// The default is under /usr, which a node cannot write.
+pub const CONTROLLER_MANAGER_FLAGS: [(&str, &str); 1] = [("flex-volume-plugin-dir", "/var/lib/kubelet/volume-plugins")];
 
 /// How one component departs from what the cluster boots with.
 #[derive(Clone, Copy)]
@@ -32,6 +37,9 @@ pub fn render(kubeadm: &Kubeadm, node: &Node, change: Option<Change>) -> Result<
     let version = change.filter(|change| change.component != Component::Etcd).and_then(|change| change.image_tag);
     let members: Vec<_> =
         kubeadm.members.iter().map(|(name, port)| format!("{name}=https://{}:2380", port.ip())).collect();
+    let members = members.join(",");
+    // Members that start together need no joining, which would take them one at a time.
+    let etcd_flags = [[("initial-cluster", members.as_str())].as_slice(), &ETCD_FLAGS].concat();
 
     let init = json!({
         "apiVersion": "kubeadm.k8s.io/v1beta4",
@@ -50,28 +58,17 @@ pub fn render(kubeadm: &Kubeadm, node: &Node, change: Option<Change>) -> Result<
         "networking": { "serviceSubnet": SERVICE_RANGE },
         "etcd": { "local": {
             "imageTag": etcd_tag.map_or_else(|| Component::Etcd.tag(), |tag| Ok(tag.to_owned()))?,
-            "extraArgs": extra_args(Component::Etcd, &[
-                // Members that start together need no joining, which would take them one at a time.
-                ("initial-cluster", &members.join(",")),
-                // On a busy machine, a member can wait for the processor for longer than the default second.
-                ("heartbeat-interval", "250"),
-                ("election-timeout", "2500"),
-            ]),
+            "extraArgs": extra_args(Component::Etcd, &etcd_flags),
         } },
         "apiServer": { "certSANs": ["127.0.0.1"], "extraArgs": extra_args(Component::ApiServer, &[]) },
-        "controllerManager": {
-            // The default is under /usr, which a node cannot write.
-            "extraArgs": extra_args(Component::ControllerManager, &[
-                ("flex-volume-plugin-dir", "/var/lib/kubelet/volume-plugins"),
-            ]),
-        },
+        "controllerManager": { "extraArgs": extra_args(Component::ControllerManager, &CONTROLLER_MANAGER_FLAGS) },
         "scheduler": { "extraArgs": extra_args(Component::Scheduler, &[]) },
     });
     Ok(format!("{init:#}\n---\n{cluster:#}\n"))
 }
 
 /// kubeadm would write a flag twice if it were listed twice.
-fn merge(usual: &[(&str, &str)], changed: &[(&str, &str)]) -> Value {
+pub fn merge(usual: &[(&str, &str)], changed: &[(&str, &str)]) -> Value {
     let changed: Vec<_> = changed.iter().map(|(name, value)| (name.trim_start_matches('-'), *value)).collect();
     let kept = usual.iter().filter(|(name, _)| changed.iter().all(|(other, _)| other != name));
     kept.chain(&changed).map(|(name, value)| json!({ "name": name, "value": value })).collect()

@@ -1,14 +1,22 @@
 //! A stacked control plane that kubeadm lays out, and that nodes run as static pods.
+//!
+//! [`Kubeadm`] runs only the phases that write files, which is quick. [`Commands`] runs all of kubeadm.
 
+mod commands;
 mod component;
 mod configuration;
+mod documents;
+pub mod images;
+mod keys;
 
 use std::{fs, net::SocketAddr, path::Path};
 
+pub use commands::Commands;
 pub use component::Component;
 use component::MANIFESTS;
 pub use configuration::Change;
-use rcgen::KeyPair;
+pub use documents::Role;
+use keys::Keys;
 
 use crate::{During, Error, Result, files, network::Port, node::Node, pki::Authority, process};
 
@@ -29,31 +37,21 @@ pub const GRANT_ADMINS: [&str; 5] = [
 pub struct Kubeadm {
     members: Vec<(String, Port)>,
     version: String,
-    etcd_authority: Authority,
-    front_proxy_authority: Authority,
-    service_account_key: KeyPair,
+    keys: Keys,
 }
 
 impl Kubeadm {
     /// `names` are the cluster's first nodes, in order.
     pub fn new(names: &[String]) -> Result<Self> {
-        let ports = (1..).map_while(Port::new);
-        let members: Vec<_> = names.iter().cloned().zip(ports).collect();
+        let members: Vec<_> = names.iter().cloned().zip(Port::all()).collect();
         if members.is_empty() {
             return Err(Error::WrongMode { action: "run a control plane", needs: "at least one node" });
         }
-        Ok(Self {
-            members,
-            version: Component::ApiServer.tag()?,
-            etcd_authority: Authority::named("etcd-ca")?,
-            front_proxy_authority: Authority::named("front-proxy-ca")?,
-            service_account_key: KeyPair::generate()?,
-        })
+        Ok(Self { members, version: Component::ApiServer.tag()?, keys: Keys::generate()? })
     }
 
-    /// By node, on the cluster's network.
-    pub fn api_servers(&self) -> impl Iterator<Item = (&str, SocketAddr)> {
-        self.members.iter().map(|(name, port)| (name.as_str(), (port.ip(), API_PORT).into()))
+    pub fn ports(&self) -> impl Iterator<Item = Port> {
+        self.members.iter().map(|(_, port)| *port)
     }
 
     pub fn runs_on(&self, node: &Node) -> bool {
@@ -62,14 +60,7 @@ impl Kubeadm {
 
     /// Writes certificates, kubeconfigs and the manifests of etcd and the API server.
     pub fn init(&self, node: &Node, authority: &Authority) -> Result<()> {
-        // kubeadm uses the authorities and the key that it finds in place, so credentials hold on every node.
-        let pki = node.path(Path::new("/etc/kubernetes/pki"));
-        authority.identity().write(&pki.join("ca"))?;
-        self.etcd_authority.identity().write(&pki.join("etcd/ca"))?;
-        self.front_proxy_authority.identity().write(&pki.join("front-proxy-ca"))?;
-        files::write(&pki.join("sa.key"), self.service_account_key.serialize_pem())?;
-        files::write(&pki.join("sa.pub"), self.service_account_key.public_key_pem())?;
-
+        self.keys.copy_to(node, authority)?;
         self.configure(node, None)?;
         let phases = [
             ["certs", "all"],
@@ -113,6 +104,11 @@ impl Kubeadm {
     fn configure(&self, node: &Node, change: Option<Change>) -> Result<()> {
         files::write(&node.path(Path::new(CONFIG)), configuration::render(self, node, change)?)
     }
+}
+
+/// On the cluster's network.
+pub fn api_server_at(port: Port) -> SocketAddr {
+    (port.ip(), API_PORT).into()
 }
 
 /// kubeadm writes for etcd 3.6. This leaves what 3.4, the version on conda-forge, understands as well.

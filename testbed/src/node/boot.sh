@@ -18,18 +18,21 @@ stand_in() {
     mount --bind "run/stand-ins/${1##*/}" "proc/sys/$1"
 }
 
+# Usage: supervise NAME COMMAND...
 supervise() {
+    name=$1
+    shift
     while :; do
         "$@" &
-        echo $! >"/run/$1.pid"
-        wait $! || echo "$1 exited with status $?"
+        echo $! >"/run/$name.pid"
+        wait $! || echo "$name exited with status $?"
         sleep 0.2 # A program that cannot start must not spin.
     done
 }
 
 mount --bind "$disk" "$disk"
 cd "$disk"
-mkdir -p dev proc run sys tmp mnt/images opt/cni/bin opt/testbed/bin
+mkdir -p dev proc run sys tmp mnt/images
 chmod 1777 tmp
 
 # The node borrows the machine's programs and libraries.
@@ -45,6 +48,7 @@ for path in etc/ld.so.cache etc/os-release; do
     [ ! -e "/$path" ] || cp "/$path" "$path"
 done
 printf %s "$PROGRAMS" | while read -r target source; do
+    mkdir -p ".${target%/*}"
     touch ".$target"
     bind_read_only "$source" ".$target"
 done
@@ -84,8 +88,7 @@ umount --lazy /mnt/machine
 mount --make-rshared /
 export PATH="/opt/testbed/bin:$PATH"
 
-supervise containerd &
+supervise containerd containerd &
 read -r _ # The owner imports images first.
-# shellcheck disable=SC2046 # The file holds one flag in each word.
-supervise kubelet $(cat /var/lib/kubelet/flags) &
+supervise kubelet sh /opt/testbed/kubelet.sh &
 wait

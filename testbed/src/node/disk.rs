@@ -5,7 +5,10 @@ use std::{net::SocketAddr, path::Path};
 use serde_json::{Value, json};
 
 use super::{BIN, Node};
-use crate::{PAUSE_IMAGE, Result, files, kubeconfig, pki::Authority};
+use crate::{Mode, PAUSE_IMAGE, Result, files, kubeconfig, pki::Authority};
+
+/// What the boot script runs to get a kubelet.
+const KUBELET_SERVICE: &str = "/opt/testbed/kubelet.sh";
 
 pub fn install(node: &Node, authority: &Authority, api_server: SocketAddr) -> Result<()> {
     let write = |path: &str, content: &str| files::write(&node.path(Path::new(path)), content);
@@ -24,15 +27,35 @@ pub fn install(node: &Node, authority: &Authority, api_server: SocketAddr) -> Re
 
     write("/etc/containerd/config.toml", &containerd_config())?;
     write("/etc/cni/net.d/10-pods.conflist", &cni_config(node).to_string())?;
-    let wrapper = format!("{BIN}/runc-without-cgroups");
-    write(&wrapper, include_str!("runc.sh"))?;
-    files::set_mode(&node.path(Path::new(&wrapper)), 0o755)?;
+    write_script(node, "runc-without-cgroups", include_str!("runc.sh"))?;
 
+    if node.mode == Mode::KubeadmCluster {
+        write(KUBELET_SERVICE, include_str!("kubelet.sh"))?;
+        write_script(node, "systemctl", include_str!("systemctl.sh"))
+    } else {
+        configure_kubelet(node, authority, api_server)
+    }
+}
+
+fn write_script(node: &Node, name: &str, content: &str) -> Result<()> {
+    let path = node.path(&Path::new(BIN).join(name));
+    files::write(&path, content)?;
+    files::set_mode(&path, 0o755)
+}
+
+/// In place of `kubeadm join`.
+fn configure_kubelet(node: &Node, authority: &Authority, api_server: SocketAddr) -> Result<()> {
+    let write = |path: &str, content: &str| files::write(&node.path(Path::new(path)), content);
+    let ip = node.port.ip();
     let identity = authority.client(&format!("system:node:{}", node.name), "system:nodes")?;
     write("/etc/kubernetes/kubelet.conf", &kubeconfig::with_certificate(api_server, authority, &identity))?;
     write("/etc/kubernetes/pki/ca.crt", &authority.identity().certificate)?;
     authority.server("kubelet", vec![ip.to_string()])?.write(&node.path(Path::new("/var/lib/kubelet/pki/serving")))?;
-    write("/var/lib/kubelet/config.yaml", &format!("{:#}\n", kubelet_config()))?;
+    let mut config = kubelet_config();
+    config["tlsCertFile"] = json!("/var/lib/kubelet/pki/serving.crt");
+    config["tlsPrivateKeyFile"] = json!("/var/lib/kubelet/pki/serving.key");
+    write("/var/lib/kubelet/config.yaml", &format!("{config:#}\n"))?;
+    write(KUBELET_SERVICE, "exec kubelet $(cat /var/lib/kubelet/flags)\n")?;
     // The label's default is the node's name, which may be longer than a label's value can be.
     write(
         "/var/lib/kubelet/flags",
@@ -77,14 +100,12 @@ fn cni_config(node: &Node) -> Value {
 }
 
 /// Every interval keeps its default, so that timings measured here hold elsewhere.
-fn kubelet_config() -> Value {
+pub fn kubelet_config() -> Value {
     json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "staticPodPath": "/etc/kubernetes/manifests",
         "authentication": { "x509": { "clientCAFile": "/etc/kubernetes/pki/ca.crt" } },
-        "tlsCertFile": "/var/lib/kubelet/pki/serving.crt",
-        "tlsPrivateKeyFile": "/var/lib/kubelet/pki/serving.key",
         "volumePluginDir": "/var/lib/kubelet/volume-plugins",
         "resolvConf": "",
         "makeIPTablesUtilChains": false,

@@ -1,6 +1,7 @@
 //! A node: a kubelet and containerd in namespaces of their own, with a folder for a disk.
 
 mod disk;
+mod packages;
 
 use std::{
     ffi::OsStr,
@@ -10,10 +11,14 @@ use std::{
     process::Command,
 };
 
+pub use self::{
+    disk::kubelet_config,
+    packages::{CNI_PLUGINS, RUNTIME},
+};
 use crate::{
-    During, Error, Result,
+    During, Error, Mode, Result,
     enclosure::Enclosure,
-    files, find_tool,
+    files,
     lock::Lock,
     network::Port,
     pki::Authority,
@@ -23,15 +28,13 @@ use crate::{
     wait::{PATIENCE, wait_for},
 };
 
-pub const PROGRAMS: [&str; 5] = ["containerd", "containerd-shim-runc-v2", "ctr", "runc", "kubelet"];
-pub const CNI_PLUGINS: [&str; 3] = ["bridge", "host-local", "loopback"];
-
-/// Where a node has [`PROGRAMS`].
+/// First on a node's PATH.
 const BIN: &str = "/opt/testbed/bin";
 
 pub struct Node {
     pub name: String,
     pub port: Port,
+    mode: Mode,
     disk: PathBuf,
     state: Lock<State>,
 }
@@ -50,9 +53,9 @@ struct Power {
 }
 
 impl Node {
-    pub fn new(name: &str, port: Port, enclosure: &Enclosure) -> Self {
+    pub fn new(name: &str, port: Port, mode: Mode, enclosure: &Enclosure) -> Self {
         let disk = enclosure.dir().join("disks").join(port.label());
-        Self { name: name.to_owned(), port, disk, state: Lock::default() }
+        Self { name: name.to_owned(), port, mode, disk, state: Lock::default() }
     }
 
     pub fn path(&self, on_node: &Path) -> PathBuf {
@@ -81,7 +84,8 @@ impl Node {
         let mut command = enclosure.enter()?;
         command.args(["unshare", "--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child"]);
         command.args(ANNOUNCE).arg("sh").arg(self.path(Path::new("/init")));
-        command.arg(&self.disk).arg(images.dir()).arg(self.hostname()).arg(&boot_id).env("PROGRAMS", programs()?);
+        command.arg(&self.disk).arg(images.dir()).arg(self.hostname()).arg(&boot_id);
+        command.env("PROGRAMS", packages::list(self.mode)?);
         let mut first_process = Daemon::spawn(&self.name, &mut command, enclosure.log(&self.port.label()))?;
 
         let root = PathBuf::from(format!("/proc/{}/root", first_process.pid()));
@@ -163,7 +167,7 @@ impl Node {
         work(power)
     }
 
-    fn refusal(&self, action: &'static str, reason: &'static str) -> Error {
+    pub fn refusal(&self, action: &'static str, reason: &'static str) -> Error {
         Error::Node { action, name: self.name.clone(), reason }
     }
 
@@ -186,15 +190,6 @@ impl Power {
         let archive = format!("/mnt/images/{archive}");
         process::run(self.command("ctr")?.args(["--namespace=k8s.io", "images", "import", &archive])).map(drop)
     }
-}
-
-/// The boot script's `PROGRAMS`.
-fn programs() -> Result<String> {
-    let pair = |folder: &str, name: &str, source: PathBuf| format!("{folder}/{name} {}\n", source.display());
-    let programs = PROGRAMS.iter().map(|name| Ok(pair(BIN, name, find_tool(name)?)));
-    let plugins = CNI_PLUGINS.iter().map(|name| Ok(pair("/opt/cni/bin", name, tools::find_cni_plugin(name)?)));
-    let kubeadm = find_tool("kubeadm").ok().map(|source| Ok(pair(BIN, "kubeadm", source)));
-    programs.chain(plugins).chain(kubeadm).collect()
 }
 
 fn random_uuid() -> Result<String> {

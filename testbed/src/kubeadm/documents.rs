@@ -1,0 +1,100 @@
+//! The configuration files of `kubeadm init`, `join` and `upgrade`.
+
+use serde_json::{Value, json};
+
+use super::{API_PORT, Component, component::REPOSITORY, configuration, images};
+use crate::{
+    Result,
+    network::{API_SERVICE, SERVICE_RANGE},
+    node::{self, Node},
+    pki::Authority,
+    release::Release,
+};
+
+const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
+
+pub fn init(node: &Node, token: &str) -> Result<String> {
+    let init = json!({
+        "apiVersion": API_VERSION,
+        "kind": "InitConfiguration",
+        "bootstrapTokens": [{ "token": token, "ttl": "0s" }],
+        "localAPIEndpoint": endpoint(node),
+        "nodeRegistration": registration(node),
+    });
+    let cluster = json!({
+        "apiVersion": API_VERSION,
+        "kind": "ClusterConfiguration",
+        "kubernetesVersion": Release::Older.version()?,
+        "controlPlaneEndpoint": API_SERVICE,
+        "imageRepository": REPOSITORY,
+        // RSA keys take seconds to generate.
+        "encryptionAlgorithm": "ECDSA-P256",
+        "networking": { "serviceSubnet": SERVICE_RANGE },
+        "dns": { "disabled": true },
+        "proxy": { "disabled": true },
+        "etcd": { "local": { "imageTag": images::etcd_tag()?, "extraArgs": flags(&configuration::ETCD_FLAGS) } },
+        "apiServer": { "certSANs": ["127.0.0.1"] },
+        "controllerManager": { "extraArgs": flags(&configuration::CONTROLLER_MANAGER_FLAGS) },
+    });
+    let mut kubelet = node::kubelet_config();
+    // kubeadm would choose systemd, and would drop an empty list, for which the kubelet has a default.
+    kubelet["cgroupDriver"] = json!("cgroupfs");
+    kubelet["enforceNodeAllocatable"] = json!(["none"]);
+    Ok(format!("{init:#}\n---\n{cluster:#}\n---\n{kubelet:#}\n"))
+}
+
+pub fn join(node: &Node, token: &str, authority: &Authority, role: Role) -> String {
+    let join = json!({
+        "apiVersion": API_VERSION,
+        "kind": "JoinConfiguration",
+        "discovery": { "bootstrapToken": {
+            "apiServerEndpoint": API_SERVICE,
+            "token": token,
+            "caCertHashes": [authority.key_hash()],
+        } },
+        "controlPlane": (role == Role::ControlPlane).then(|| json!({ "localAPIEndpoint": endpoint(node) })),
+        "nodeRegistration": registration(node),
+    });
+    format!("{join:#}\n")
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    ControlPlane,
+    Worker,
+}
+
+/// An upgrade with the patches in a folder, which gives up on a component sooner than the usual five minutes.
+pub fn impatient_upgrade(patches: &str) -> String {
+    let upgrade = json!({
+        "apiVersion": API_VERSION,
+        "kind": "UpgradeConfiguration",
+        "apply": { "patches": { "directory": patches } },
+        // This holds for the sound components too, and an API server can use all its 30 seconds of grace to stop.
+        "timeouts": { "upgradeManifests": "60s" },
+    });
+    format!("{upgrade:#}\n")
+}
+
+/// A patch after which the component's pod stays Pending. A container that crashes would satisfy kubeadm.
+pub fn absent_image(component: Component) -> String {
+    json!({ "spec": { "containers": [{ "name": component.name(), "image": component.image_name("absent") }] } })
+        .to_string()
+}
+
+fn endpoint(node: &Node) -> Value {
+    json!({ "advertiseAddress": node.port.ip(), "bindPort": API_PORT })
+}
+
+fn registration(node: &Node) -> Value {
+    json!({
+        "name": node.name,
+        "criSocket": "unix:///run/containerd/containerd.sock",
+        // With no default route, a kubelet cannot tell its address.
+        "kubeletExtraArgs": flags(&[("node-ip", &node.port.ip().to_string()), ("v", "2")]),
+    })
+}
+
+fn flags(flags: &[(&str, &str)]) -> Value {
+    configuration::merge(flags, &[])
+}
