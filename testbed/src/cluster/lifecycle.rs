@@ -4,12 +4,14 @@
 
 use std::{path::Path, sync::Arc};
 
+use serde_json::Value;
+
 use super::{
     Cluster, in_parallel,
     nodes::{has_taint, is_ready},
 };
 use crate::{
-    Component, Error, Result,
+    Error, Result,
     balancer::Balancer,
     enclosure::Enclosure,
     kubeadm::{Commands, Role, images},
@@ -64,7 +66,7 @@ impl Cluster {
     }
 
     /// `kubeadm upgrade apply` on the first node that this succeeds on, and `kubeadm upgrade node` from then on.
-    /// Returns kubeadm's output once the newer kubelet has reported Ready. A failure carries the output.
+    /// Returns kubeadm's output once the newer kubelet runs the control plane. A failure carries the output.
     pub fn kubeadm_upgrade(&self, node: &str) -> Result<String> {
         let (lifecycle, node) = (self.lifecycle()?, self.node(node)?);
         self.load_newer_images()?;
@@ -75,11 +77,13 @@ impl Cluster {
             let reported = object["status"]["nodeInfo"]["kubeletVersion"].as_str().unwrap_or_default();
             Ok((reported.starts_with(&version) && is_ready(&object)).then_some(()))
         })?;
+        // The newer kubelet computes other UIDs for the same manifests, and so restarts every static pod.
+        self.wait_control_plane(&node, |_| true)?;
         Ok(output)
     }
 
-    /// A `kubeadm upgrade apply` that replaces etcd and the API server, cannot start the controller manager, and rolls
-    /// back, which kubeadm does for all but etcd. Returns its output once the older components run again.
+    /// A `kubeadm upgrade apply` that replaces etcd, the API server and the controller manager, fails at the scheduler,
+    /// and rolls back, which kubeadm does for all but etcd. Returns its output once the older components run again.
     pub fn kubeadm_upgrade_failing(&self, node: &str) -> Result<String> {
         let (lifecycle, node) = (self.lifecycle()?, self.node(node)?);
         if self.configured_release()? == Release::Newer {
@@ -87,7 +91,9 @@ impl Cluster {
         }
         self.load_newer_images()?;
         let output = lifecycle.commands.upgrade_failing(&node)?;
-        self.wait_control_plane(&node, Release::Older)?;
+        // kubeadm does not wait for the manifests that it puts back.
+        let newer = Release::Newer.version()?;
+        self.wait_control_plane(&node, |image| !image.ends_with(&newer))?;
         Ok(output)
     }
 
@@ -170,16 +176,16 @@ impl Cluster {
         Ok(())
     }
 
-    /// kubeadm does not wait for the manifests that it puts back.
-    fn wait_control_plane(&self, node: &Node, release: Release) -> Result<()> {
-        let version = release.version()?;
-        for component in [Component::ApiServer, Component::ControllerManager, Component::Scheduler] {
-            let (pod, image) = (format!("{component}-{}", node.name), component.image_name(&version));
-            wait_for(&format!("{pod} to be ready with {image}"), PATIENCE, || {
-                let pod = self.kubectl_json(["get", "pod", &pod, "--namespace=kube-system", "--request-timeout=5s"])?;
-                Ok((pod["spec"]["containers"][0]["image"] == image && is_ready(&pod)).then_some(()))
-            })?;
-        }
-        Ok(())
+    /// Asks the kubelet, because mirror pods lag behind it, and go on saying Ready for pods that it has replaced.
+    fn wait_control_plane(&self, node: &Node, is_expected: impl Fn(&str) -> bool) -> Result<()> {
+        let request = format!("--raw=/api/v1/nodes/{}/proxy/pods", node.name);
+        let runs =
+            |pod: &Value| is_ready(pod) && pod["spec"]["containers"][0]["image"].as_str().is_some_and(&is_expected);
+        wait_for(&format!("the control plane on {} to be ready", node.name), PATIENCE, || {
+            let list: Value = serde_json::from_str(&self.kubectl(["get", &request, "--request-timeout=5s"])?)
+                .map_err(|cause| Error::Json { what: "the kubelet's pods".to_owned(), cause })?;
+            let pods = list["items"].as_array().into_iter().flatten();
+            Ok(pods.filter(|pod| pod["metadata"]["labels"]["tier"] == "control-plane").all(runs).then_some(()))
+        })
     }
 }

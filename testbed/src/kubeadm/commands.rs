@@ -1,9 +1,11 @@
 //! Whole kubeadm commands on a node, as an administrator runs them. Each returns kubeadm's output.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    process::Command,
+};
 
 use super::{
-    Component,
     documents::{self, Role},
     keys::Keys,
 };
@@ -11,13 +13,13 @@ use crate::{Error, Result, files, node::Node, pki::Authority, process, release::
 
 /// Outside `/etc/kubernetes`, which is to hold only what kubeadm puts there.
 const CONFIG: &str = "/root/kubeadm.yaml";
-const PATCHES: &str = "/root/patches";
 
 /// A node has the machine's kernel, cgroups, processors and memory, and only the programs that its pods need.
 const IGNORE_ON_SETUP: &str = "--ignore-preflight-errors=SystemVerification,NumCPU,Mem,Swap,\
                                FileExisting-iptables,FileExisting-conntrack";
-/// The Job has 15 seconds, which is too few on a busy machine.
-const IGNORE_ON_UPGRADE: &str = "--ignore-preflight-errors=SystemVerification,CreateJob";
+/// The Job has 15 seconds, which is too few on a busy machine. kubeadm looks for `CoreDNS` even where it is disabled.
+const IGNORE_ON_UPGRADE: &str =
+    "--ignore-preflight-errors=SystemVerification,CreateJob,CoreDNSUnsupportedPlugins,CoreDNSMigration";
 
 pub struct Commands {
     keys: Keys,
@@ -56,7 +58,7 @@ impl Commands {
     pub fn upgrade(&self, node: &Node, cluster: Release) -> Result<String> {
         node.install_package("kubeadm", Release::Newer)?;
         let output = match cluster {
-            Release::Older => self.apply(node, &[])?,
+            Release::Older => self.apply(node, &mut node.command("kubeadm")?)?,
             Release::Newer => self.run(node, &["upgrade", "node", IGNORE_ON_UPGRADE])?,
         };
         node.install_package("kubelet", Release::Newer)?;
@@ -64,34 +66,37 @@ impl Commands {
         Ok(output)
     }
 
-    /// Succeeds if kubeadm got as far as the controller manager, failed there, and put the old manifests back.
+    /// Succeeds if kubeadm got as far as the scheduler, which comes last, failed there, and rolled back.
+    ///
+    /// kubeadm alone finds the scheduler's kubeconfig read-only, and so cannot renew its certificate. A pod that does
+    /// not start would fail it only by a timeout, which holds for etcd too and so cannot be under two minutes.
     pub fn upgrade_failing(&self, node: &Node) -> Result<String> {
-        let broken = Component::ControllerManager;
+        const SIGNS: [&str; 2] = [
+            r#"failed to renew certificates for component "kube-scheduler""#,
+            "recover everything into the earlier state",
+        ];
         node.install_package("kubeadm", Release::Newer)?;
-        files::write(&node.path(&Path::new(PATCHES).join(format!("{broken}.json"))), documents::absent_image(broken))?;
-        configure(node, &documents::impatient_upgrade(PATCHES))?;
-
-        let rolled_back = |output: &str| {
-            output.contains(&format!("/manifests/{broken}.yaml\" and backed up"))
-                && !output.contains(&format!("Component \"{broken}\" upgraded successfully"))
-                && output.contains("has recovered everything into the earlier state")
-                && !output.contains("Errors faced: [")
-        };
-        match self.apply(node, &["--config", CONFIG]) {
-            Err(Error::Command { stderr: output, .. }) if rolled_back(&output) => Ok(output),
+        let script = r#"mount --bind --read-only "$0" "$0" && exec kubeadm "$@""#;
+        let mut kubeadm = node.command("unshare")?;
+        kubeadm.args(["--mount", "sh", "-c", script, "/etc/kubernetes/scheduler.conf"]);
+        match self.apply(node, &mut kubeadm) {
+            Err(Error::Command { stderr: output, .. }) if SIGNS.iter().all(|sign| output.contains(sign)) => Ok(output),
             Err(error) => Err(error),
             Ok(output) => Err(Error::NoRollback { output }),
         }
     }
 
-    fn apply(&self, node: &Node, more: &[&str]) -> Result<String> {
+    fn apply(&self, node: &Node, kubeadm: &mut Command) -> Result<String> {
         let version = Release::Newer.version()?;
-        self.run(node, &[&["upgrade", "apply", &version, "--yes", IGNORE_ON_UPGRADE], more].concat())
+        process::run_logged(kubeadm.args(["upgrade", "apply", &version, "--yes", IGNORE_ON_UPGRADE]), &self.log(node))
     }
 
     fn run(&self, node: &Node, args: &[&str]) -> Result<String> {
-        let log = self.logs.join(format!("kubeadm-{}.log", node.port.label()));
-        process::run_logged(node.command("kubeadm")?.args(args), &log)
+        process::run_logged(node.command("kubeadm")?.args(args), &self.log(node))
+    }
+
+    fn log(&self, node: &Node) -> PathBuf {
+        self.logs.join(format!("kubeadm-{}.log", node.port.label()))
     }
 }
 

@@ -1,8 +1,8 @@
-//! The configuration files of `kubeadm init`, `join` and `upgrade`.
+//! The configuration files of `kubeadm init` and `kubeadm join`.
 
 use serde_json::{Value, json};
 
-use super::{API_PORT, Component, component::REPOSITORY, configuration, images};
+use super::{API_PORT, component::REPOSITORY, configuration, images};
 use crate::{
     Result,
     network::{API_SERVICE, SERVICE_RANGE},
@@ -62,24 +62,6 @@ pub fn join(node: &Node, token: &str, authority: &Authority, role: Role) -> Stri
 pub enum Role {
     ControlPlane,
     Worker,
-}
-
-/// An upgrade with the patches in a folder, which gives up on a component sooner than the usual five minutes.
-pub fn impatient_upgrade(patches: &str) -> String {
-    let upgrade = json!({
-        "apiVersion": API_VERSION,
-        "kind": "UpgradeConfiguration",
-        "apply": { "patches": { "directory": patches } },
-        // This holds for the sound components too, and an API server can use all its 30 seconds of grace to stop.
-        "timeouts": { "upgradeManifests": "60s" },
-    });
-    format!("{upgrade:#}\n")
-}
-
-/// A patch after which the component's pod stays Pending. A container that crashes would satisfy kubeadm.
-pub fn absent_image(component: Component) -> String {
-    json!({ "spec": { "containers": [{ "name": component.name(), "image": component.image_name("absent") }] } })
-        .to_string()
 }
 
 fn endpoint(node: &Node) -> Value {

@@ -1,11 +1,11 @@
 //! What a node's disk holds before its first boot.
 
-use std::{net::SocketAddr, path::Path};
+use std::{net::SocketAddr, os::unix::fs::symlink, path::Path};
 
 use serde_json::{Value, json};
 
 use super::{BIN, Node};
-use crate::{Mode, PAUSE_IMAGE, Result, files, kubeconfig, pki::Authority};
+use crate::{During, Mode, PAUSE_IMAGE, Result, files, kubeconfig, pki::Authority};
 
 /// What the boot script runs to get a kubelet.
 const KUBELET_SERVICE: &str = "/opt/testbed/kubelet.sh";
@@ -30,6 +30,8 @@ pub fn install(node: &Node, authority: &Authority, api_server: SocketAddr) -> Re
     write_script(node, "runc-without-cgroups", include_str!("runc.sh"))?;
 
     if node.mode == Mode::KubeadmCluster {
+        // `kubeadm reset` looks for containerd's socket there.
+        symlink("../run", node.path(Path::new("/var/run"))).during(format_args!("link /var/run on {}", node.name))?;
         write(KUBELET_SERVICE, include_str!("kubelet.sh"))?;
         write_script(node, "systemctl", include_str!("systemctl.sh"))
     } else {
