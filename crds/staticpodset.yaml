@@ -55,6 +55,7 @@ spec:
                 description: |-
                   What to do about a manifest that is on a node before the set is. `IfIdentical` takes it over, with no
                   restart, only if it runs the same pod. Replace also swaps one that differs, and falls back to it.
+                  An overlay needs neither.
                 enum:
                 - IfIdentical
                 - Replace
@@ -68,11 +69,22 @@ spec:
                 default: Report
                 description: |-
                   What to do when someone changes the set's files on a node. Report says so, and never overwrites a changed
-                  manifest. Repair puts the set's back, within the budget; do not use it for a file that kubeadm writes.
+                  manifest. Repair puts the set's back, within the budget. Neither undoes what kubeadm writes.
                 enum:
                 - Report
                 - Repair
                 type: string
+              ejectTo:
+                description: |-
+                  A directory on the nodes that gets the pod's files for good, so that the pod no longer needs the operator.
+                  Removed then leaves the pods running. `eject` sets both.
+                maxLength: 256
+                type: string
+                x-kubernetes-validations:
+                - message: must be an absolute path below /, without '.', '..' or ':'
+                  rule: >-
+                    self.matches('^(/[^/:]+)+/?$') && !(self + '/').contains('/../') && !(self +
+                    '/').contains('/./')
               expand:
                 description: The volumes in whose text files `${{ … }}` is expanded too.
                 items:
@@ -231,9 +243,9 @@ spec:
                 x-kubernetes-list-type: set
               managementState:
                 default: Managed
-                description: >-
-                  Managed keeps the nodes up to date. Unmanaged touches no node. Removed takes
-                  the pods and their files off.
+                description: |-
+                  Managed keeps the nodes up to date. Unmanaged touches no node. Removed takes the pods and their files off;
+                  for an overlay, it puts the owner's manifests back.
                 enum:
                 - Managed
                 - Unmanaged
@@ -320,15 +332,94 @@ spec:
                 - Trace
                 - TraceAll
                 type: string
+              overlay:
+                description: |-
+                  Changes to the manifest that each node already has for the pod of the set's name, such as kubeadm's. They are
+                  made again whenever its owner writes it anew. Strings may use `${{ … }}`, as in `template`.
+                nullable: true
+                properties:
+                  addToFlags:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: |-
+                      Items to add to flags that hold a comma-separated list, keeping the owner's. An item `KEY=VALUE` replaces the
+                      owner's item of that key.
+                    type: object
+                  env:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: >-
+                      Environment variables to set, by name. A value is a string, a number or a
+                      boolean.
+                    type: object
+                  flags:
+                    additionalProperties:
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: |-
+                      Flags to set, by name without the dashes. A value is a string, a number or a boolean, or a list of them for a
+                      flag that is repeated.
+                    type: object
+                  mounts:
+                    additionalProperties:
+                      description: "Where a mount's files come from: one of `configMap`, `secret` and `hostPath`."
+                      properties:
+                        configMap:
+                          description: A ConfigMap, with a file for each key. Editing it is a rollout.
+                          nullable: true
+                          type: string
+                        hostPath:
+                          description: A file or directory of the node. A missing one is made as a directory.
+                          nullable: true
+                          type: string
+                        readOnly:
+                          description: Whether a `hostPath` is read-only. The other two always are.
+                          type: boolean
+                        secret:
+                          description: A Secret, with a file for each key. Editing it is a rollout.
+                          nullable: true
+                          type: string
+                      type: object
+                    description: >-
+                      What to mount, by its path in the container. `spec.expand` and
+                      `spec.liveVolumes` name a mount by that path.
+                    type: object
+                  namespace:
+                    description: |-
+                      Holds the pod, the ConfigMaps and Secrets that it names, and the set's own objects; kube-system if left out.
+                      Cannot be changed.
+                    maxLength: 63
+                    nullable: true
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                  patch:
+                    description: >-
+                      A strategic-merge patch of the pod for everything else, as `kubectl patch`
+                      takes. It is applied first.
+                    type: object
+                    x-kubernetes-preserve-unknown-fields: true
+                  removeFlags:
+                    description: Flags of the owner's to leave out.
+                    items:
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: set
+                type: object
               overrides:
                 description: >-
-                  Variables and patches for some of the nodes. All that apply to a node are used,
-                  in order.
+                  Variables, flags and patches for some of the nodes. All that apply to a node
+                  are used, in order.
                 items:
                   description: >-
-                    Variables and a patch for some of the nodes, which are chosen by name or by
-                    label.
+                    Variables, flags and a patch for some of the nodes, which are chosen by name or
+                    by label.
                   properties:
+                    flags:
+                      additionalProperties:
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: >-
+                        Flags to set on those nodes, as in `spec.overlay.flags`. The pod's other flags
+                        still follow the set.
+                      type: object
                     nodeSelector:
                       description: The nodes that this applies to, by label.
                       nullable: true
@@ -384,9 +475,15 @@ spec:
                         type: string
                       type: array
                     patch:
-                      description: A strategic-merge patch of the template, as `kubectl patch` takes for a pod.
+                      description: A strategic-merge patch of the pod, as `kubectl patch` takes.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    removeFlags:
+                      description: Flags to leave out on those nodes.
+                      items:
+                        type: string
+                      type: array
+                      x-kubernetes-list-type: set
                     vars:
                       additionalProperties:
                         type: string
@@ -529,7 +626,7 @@ spec:
                   rule: self.minReadySeconds < self.deadlineSeconds
               template:
                 description: |-
-                  The pod, written as for a Deployment. ConfigMap, Secret and projected volumes become directories on the
+                  The whole pod, written as for a Deployment; give this or `overlay`. ConfigMap, Secret and projected volumes become directories on the
                   node and are part of the revision. Strings may use `${{ node.name }}`, `${{ node.ip }}`,
                   `${{ node.labels['k'] }}`, `${{ node.annotations['k'] }}` and `${{ vars.NAME }}`;
                   write `$${{` for a literal `${{`.
@@ -565,9 +662,14 @@ spec:
                   type: string
                 description: Values for `${{ vars.NAME }}`, on the nodes where no override gives one.
                 type: object
-            required:
-            - template
             type: object
+            x-kubernetes-validations:
+            - message: give either template or overlay
+              rule: has(self.template) != has(self.overlay)
+            - message: >-
+                the namespace cannot be changed; set managementState to Removed, then create
+                the set anew
+              rule: "!(has(self.overlay) || has(oldSelf.overlay)) || (!has(self.overlay) ? self.template.metadata.__namespace__ : has(self.overlay.__namespace__) ? self.overlay.__namespace__ : 'kube-system') == (!has(oldSelf.overlay) ? oldSelf.template.metadata.__namespace__ : has(oldSelf.overlay.__namespace__) ? oldSelf.overlay.__namespace__ : 'kube-system')"
           status:
             description: What each node runs, and how the rollout is going.
             nullable: true
@@ -577,6 +679,11 @@ spec:
                   Whether something keeps that spec from becoming a revision, or from reaching a
                   node. See Degraded.
                 type: boolean
+              carriedRevision:
+                description: "For a pod of kubeadm's: the stable revision, once kubeadm's configuration has all of it that it can carry."
+                format: int32
+                nullable: true
+                type: integer
               conditions:
                 description: >-
                   Available, Progressing, Degraded and Upgradeable, and the finer conditions that
@@ -767,6 +874,11 @@ spec:
                           - Committing
                           - Waiting
                           type: string
+                        restoring:
+                          description: >-
+                            Whether the node has had that content before, and is to run it again from its
+                            own disk, with no Secret.
+                          type: boolean
                         revision:
                           description: The revision to install. Absent when the pod is being removed.
                           format: int32
@@ -840,6 +952,12 @@ spec:
                       description: "Where the set has no guards: the name of the pod that looks for drift."
                       nullable: true
                       type: string
+                    checked:
+                      description: |-
+                        Where someone else may write the manifest: stands for the mirror pod that was there when the node was last
+                        checked. Another one means that the file may have been written anew.
+                      nullable: true
+                      type: string
                     currentHash:
                       description: That revision's hash on this node.
                       nullable: true
@@ -864,10 +982,18 @@ spec:
                       description: How the set's files on the node differ from what the operator left there.
                       nullable: true
                       properties:
+                        downgrades:
+                          description: Whether that repair would bring back an older image.
+                          type: boolean
                         manifest:
                           description: Identifies the changed manifest, for `spec.mergedManifests`.
                           nullable: true
                           type: string
+                        mends:
+                          description: |-
+                            Whether the set's changes come back whatever `spec.drift` says: the manifest's owner has written it anew, or an
+                            API server has lost its encryption key.
+                          type: boolean
                         message:
                           description: Which files, and how.
                           type: string
@@ -1013,13 +1139,13 @@ spec:
                     optionalOldSelf: true
                     rule: >-
                       oldSelf.hasValue() || (has(self.nodeUID) && !has(self.activity) &&
-                      !has(self.adopted) && !has(self.attempt) && !has(self.audit) && !has(self.currentHash) &&
-                      !has(self.currentRevision) && !has(self.desiredHash) && !has(self.desiredRevision)
-                      && !has(self.drift) && !has(self.guard) && !has(self.guardFailure) &&
-                      !has(self.lastFailedCount) && !has(self.lastFailedHash) && !has(self.lastFailedMessage) &&
-                      !has(self.lastFailedReason) && !has(self.lastFailedRevision) &&
-                      !has(self.lastFailedTime) && !has(self.lastFailedToken) && !has(self.leaving) &&
-                      !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
+                      !has(self.adopted) && !has(self.attempt) && !has(self.audit) && !has(self.checked) &&
+                      !has(self.currentHash) && !has(self.currentRevision) && !has(self.desiredHash) &&
+                      !has(self.desiredRevision) && !has(self.drift) && !has(self.guard) &&
+                      !has(self.guardFailure) && !has(self.lastFailedCount) && !has(self.lastFailedHash) &&
+                      !has(self.lastFailedMessage) && !has(self.lastFailedReason) && !has(self.lastFailedRevision)
+                      && !has(self.lastFailedTime) && !has(self.lastFailedToken) && !has(self.leaving)
+                      && !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
                       !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.syncFailure) &&
                       !has(self.targetRevision))
                 maxItems: 5000

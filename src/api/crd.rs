@@ -81,8 +81,11 @@ pub fn deployment_definition() -> Result<Value, serde_json::Error> {
 
 /// [`StaticPodSet::operand_namespace`] in CEL, which reserves the word.
 fn namespace(spec: &str) -> String {
+    let (overlay, template) = (format!("{spec}.overlay"), format!("{spec}.template.metadata"));
+    // Spelt out, since the server cannot estimate the cost of comparing optional values.
     format!(
-        "({spec}.?overlay.?__namespace__.orValue({spec}.?template.?metadata.?__namespace__.orValue('{DEFAULT_NAMESPACE}')))"
+        "(!has({overlay}) ? {template}.__namespace__ : has({overlay}.__namespace__) ? {overlay}.__namespace__ : \
+         '{DEFAULT_NAMESPACE}')"
     )
 }
 

@@ -57,5 +57,6 @@ pub(crate) use options::Mode;
 pub use options::Options;
 pub use process::run;
 pub use proxy::{Fault, FaultProxy, ProxiedRequest, Rule, RuleId};
+pub use release::Release;
 pub use tools::find_tool;
 pub use wait::wait_for;

@@ -31,28 +31,18 @@ fn api_server_manifest(lab: &Lab) -> String {
     lab.read(NODE, &format!("{MANIFESTS}/kube-apiserver.yaml"))
 }
 
-/// Adopts the only API server and turns its audit log on. Returns the set, and the revision that it then runs.
+/// Turns the only API server's audit log on. Returns the set, and the revision that it then runs.
 fn audit_the_api_server(lab: &Lab) -> (Set<'_>, i32) {
     await_mirrors(lab, Component::ApiServer);
-    let set = Set::new(lab, "kube-apiserver", 6443);
-    lab.adopt("kube-apiserver");
-    set.settled(1);
-
+    let (set, good) = (Set::new(lab, "kube-apiserver", 6443), 1);
     set_audit_level(lab, "Metadata");
-    // Open watches keep an API server from stopping, so each swap takes its whole grace period.
-    let spec = json!({"template": {"spec": {"terminationGracePeriodSeconds": 3}}, "rollout": {"minReadySeconds": 1, "paused": true}});
-    set.patch(&spec);
-    lab.run(&format!(
-        "patch sps kube-apiserver --type=json --patch-file {}",
-        project("examples/kube-apiserver/patch.yaml")
-    ));
-    set.patch(&json!({"rollout": {"paused": false}}));
-    let good = set
-        .until("the policy's revision", |status| says(status, "Progressing", "node-1 is"))
-        .publication
-        .latest_available_revision
-        .unwrap()
-        .0;
+    let overlay = json!({
+        "flags": {"audit-policy-file": "/etc/audit/policy.yaml", "audit-log-path": "/var/log/audit/audit.log", "audit-log-maxsize": 100},
+        "mounts": {"/etc/audit": {"configMap": "audit"}, "/var/log/audit": {"hostPath": "/var/log/kubernetes/audit"}},
+        // Open watches keep an API server from stopping, so each swap takes its whole grace period.
+        "patch": {"spec": {"terminationGracePeriodSeconds": 3}},
+    });
+    set.apply(&json!({"overlay": overlay, "rollout": {"minReadySeconds": 1}}));
     set.settled(good);
     insist(lab, "create configmap audited");
     lab.eventually("an audit entry", || {
@@ -183,17 +173,13 @@ fn a_three_node_control_plane_is_adopted_changed_and_upgraded() {
     an_upgrade_keeps_our_flags_and_kubeadms_image(&lab);
 }
 
-/// On the scheduler, which restarts in a second.
+/// On the scheduler, which restarts in a second. This cluster has no configuration of kubeadm's to keep a flag in.
 fn an_upgrade_keeps_our_flags_and_kubeadms_image(lab: &Lab) {
     let (component, set) = (Component::Scheduler, Set::new(lab, "kube-scheduler", 10259));
     let have = |words: &str| manifests(lab, component).iter().filter(|text| text.contains(words)).count();
     let all = lab.node_names().len();
-    set.patch(&json!({"rollout": {"maxUnavailable": 2, "minReadySeconds": 0}, "adoption": "Replace"}));
-    lab.kubectl(["apply", "-f", &project("examples/kube-scheduler/config.yaml")]).unwrap();
-    lab.run(&format!(
-        "patch sps kube-scheduler --type=json --patch-file {}",
-        project("examples/kube-scheduler/patch.yaml")
-    ));
+    set.patch(&json!({"rollout": {"maxUnavailable": 2, "minReadySeconds": 0}, "drift": "Repair"}));
+    lab.run(r#"patch sps kube-scheduler --type=json -p [{"op":"add","path":"/spec/template/spec/containers/0/command/-","value":"--profiling=false"}]"#);
     set.settled(2);
 
     let tag = format!("{}.99", component.tag().unwrap().rsplit_once('.').unwrap().0);
@@ -201,36 +187,21 @@ fn an_upgrade_keeps_our_flags_and_kubeadms_image(lab: &Lab) {
     for node in lab.node_names() {
         lab.kubeadm_regenerate(&node, component, &[("v", "1")], Some(&tag)).unwrap();
     }
-    set.until("the drift", |status| {
-        status.members().all(|entry| entry.guarding.drift.is_some())
-            && says(status, "Degraded", "adopt --merge kube-scheduler")
-    });
-    set.patch(&json!({"forceRedeploymentReason": "the next rollout"}));
-    set.until("every node to refuse", |status| {
-        status.members().all(|entry| {
-            entry
-                .installation
-                .attempt
-                .as_ref()
-                .and_then(|attempt| attempt.setback.as_ref())
-                .is_some_and(|setback| json!(setback.reason) == "Drifted")
-        })
-    });
-    assert_eq!([&tag, "--config="].map(have), [all, 0]);
+    lab.eventually("our flag to come back", || have("--profiling=false") == all);
+    set.settled(2);
+    assert_eq!([&tag, "--v=1"].map(have), [all; 2]);
 
-    // Not even these two put the older image back.
-    set.patch(&json!({"drift": "Repair"}));
-    let refused = set.until("the reason", |status| says(status, "Degraded", "would be a downgrade"));
-    assert!(
-        !says(&refused, "Degraded", "spec.drift: Repair")
-            && refused.members().all(|entry| !entry.installation.is_claimed())
-    );
-    let refusal = lab.on_node(NODE, "node restore kube-scheduler").unwrap_err().to_string();
-    assert!(refusal.contains(&tag) && refusal.contains("--force"), "{refusal}");
-    assert_eq!([&tag, "--config="].map(have), [all, 0]);
+    // An edit by hand is still drift, which a restart cannot get past, and which can be merged.
     set.patch(&json!({"drift": "Report"}));
-
+    let path = component.manifest().display().to_string();
+    lab.write(NODE, &path, &lab.read(NODE, &path).replace("--profiling=false", "--profiling=true"));
+    set.until("the drift", |status| says(status, "Degraded", "adopt --merge kube-scheduler"));
+    let (status, restart) = (lab.cli("status kube-scheduler"), lab.cli("restart kube-scheduler"));
+    assert!(
+        String::from_utf8_lossy(&status.stdout).contains("Blocked: ") && !restart.status.success(),
+        "{status:?} {restart:?}"
+    );
     lab.adopt("--merge kube-scheduler");
-    set.settled(4);
-    assert_eq!([&tag, "--v=1", "--config=/etc/scheduler/config.yaml"].map(have), [all; 3]);
+    set.settled(3);
+    assert_eq!([&tag, "--v=1", "--profiling=true"].map(have), [all; 3]);
 }

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 use static_pod_operator::manifest::yaml::YamlDocument;
 
 use crate::commands::cli;
@@ -131,19 +131,7 @@ fn every_example_passes_lint() {
         let objects = if example.join("kustomization.yaml").exists() {
             output(Command::new(&kubectl).arg("kustomize").arg(&example))
         } else {
-            let mut objects: Vec<String> = whole().map(|object| object.to_string()).collect();
-            // A patch is for the set that `adopt` prints, which has these lists.
-            if let Some(patch) = files.iter().find(|file| file.ends_with("patch.yaml")) {
-                let container = json!({"name": "a", "image": "a", "command": ["a"], "volumeMounts": []});
-                let spec = json!({"template": {"spec": {"containers": [container], "volumes": []}}});
-                let adopted = tempfile::NamedTempFile::new().unwrap();
-                let set = json!({"apiVersion": "staticpod.dev/v1alpha1", "kind": "StaticPodSet", "metadata": {"name": "a"}, "spec": spec});
-                fs::write(&adopted, set.to_string()).unwrap();
-                let mut command = Command::new(&kubectl);
-                command.args(["patch", "--local", "--type=json", "-o=json", "-f"]).arg(adopted.path());
-                objects.push(output(command.arg("--patch-file").arg(patch)));
-            }
-            objects.join("\n---\n")
+            whole().map(|object| object.to_string()).collect::<Vec<_>>().join("\n---\n")
         };
         let said = assert_valid(&example, &objects);
         assert!(!example.ends_with("gitops") || !said.contains("note"), "the reference was not renamed: {said}");

@@ -165,7 +165,9 @@ fn lineage(files: &SetFiles, rendered: &Rendered, change: Option<Change>) -> Lin
     let Some(now) = files.manifest().filter(|now| now.defines(&document.namespace, &document.name)) else {
         return lineage;
     };
-    lineage.resume(now);
+    if matches!(files.ownership(), Some(Ownership::Sealed(_))) {
+        lineage.resume(now);
+    }
     // The set was a template until now, or the node's state has been lost.
     if lineage.overlaid && lineage.base().is_none() && change != Some(Change::Rewritten) {
         lineage.add(original.clone().unwrap_or_else(|| owners(now, None)));
