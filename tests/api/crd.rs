@@ -82,7 +82,8 @@ fn rules_refuse_a_bad_new_set() {
     let selector = |operator: &str, values: &[&str]| json!({"nodeSelector": {"matchExpressions": [{"key": "a", "operator": operator, "values": values}]}});
     assert_refused(create("a.b", json!({})), "no dots");
     assert_refused(create(&"a".repeat(49), json!({})), "at most 48");
-    assert_refused(lab.send(Method::POST, SETS, &manifest("web", &json!({}))), "spec.template: Required");
+    assert_refused(lab.send(Method::POST, SETS, &manifest("web", &json!({}))), "either template or overlay");
+    assert_refused(create("web", json!({"overlay": {}})), "either template or overlay");
     for (spec, words) in [
         (selector("In", &[]), "need values"),
         (selector("Exists", &["x"]), "take none"),
@@ -138,6 +139,11 @@ fn rules_refuse_a_bad_change() {
     for paths in [json!({"resourceDir": "/other"}), json!({"runtimeSocket": "/run/cri.sock"})] {
         assert_refused(edit(json!({"paths": paths})), "paths cannot be changed");
     }
+
+    let overlay = |namespace: Value| edit(json!({"template": null, "overlay": {"namespace": namespace}}));
+    assert_refused(overlay(json!("other")), "namespace cannot be changed");
+    overlay(json!(lab.spec()["template"]["metadata"]["namespace"])).unwrap();
+    assert_refused(overlay(json!("other")), "namespace cannot be changed");
 
     let report = |status: Value| lab.send(Method::PATCH, &format!("{}/status", set.path()), &json!({"status": status}));
     let entry = |entry: Value| report(json!({"nodeStatuses": [entry]}));

@@ -80,8 +80,8 @@ fn a_revision_is_read_whole_and_keeps_its_hashes() {
 
 #[test]
 fn a_newer_revision_is_refused() {
-    let refusal = Content::decode(|_| Some(br#"{"formatVersion": 2}"#.to_vec())).err().unwrap();
-    assert_mentions(&refusal.to_string(), &["format version 2", "upgrade the operator"]);
+    let refusal = Content::decode(|_| Some(br#"{"formatVersion": 3}"#.to_vec())).err().unwrap();
+    assert_mentions(&refusal.to_string(), &["format version 3", "upgrade the operator"]);
 }
 
 /// A new origin for the same input would lose its last good value when the operator is upgraded.

@@ -14,6 +14,7 @@ mod kubeadm_upgrade;
 mod lab;
 mod live;
 mod machines;
+mod overlay;
 mod probes;
 mod refusals;
 mod rollout;

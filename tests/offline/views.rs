@@ -18,7 +18,7 @@ fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
 fn seen(edits: &[(&str, Value)], has_new_inputs: bool) -> Overview {
     let entry = |name: &str| {
         json!({
-            "nodeName": name, "nodeUID": name, "nodeReady": true, "guard": {"name": name, "ready": true}, "activity": null,
+            "nodeName": name, "nodeUID": name, "nodeReady": true, "guard": {"name": name, "ready": true}, "activity": null, "drift": null,
             "currentRevision": 2, "currentHash": "b", "desiredRevision": 2, "desiredHash": "b",
         })
     };
@@ -50,6 +50,9 @@ fn a_status_ends_a_watch_only_when_it_is_about_the_last_edit() {
     let halted = ("/status/haltedRevision", json!(2));
     let degraded = |reason| ("/status/conditions/3", condition("RevisionControllerDegraded", "True", reason, ""));
     let resting = |reason: &str| ("/status/conditions/0/reason", json!(reason));
+    let drifted = |mends: bool| {
+        ("/status/nodeStatuses/0/drift", json!({"message": "", "repairable": true, "mends": mends, "time": Moment(0)}))
+    };
     for (edits, has_new_inputs, expected) in [
         (vec![], false, RolloutState::Complete),
         (vec![], true, RolloutState::Pending),
@@ -67,6 +70,10 @@ fn a_status_ends_a_watch_only_when_it_is_about_the_last_edit() {
         (vec![degraded("InvalidInput"), ("/status/conditions/4/status", json!("True"))], true, RolloutState::Pending),
         (vec![degraded("RequestFailed")], true, RolloutState::Pending),
         (vec![degraded("Unconfirmed")], true, RolloutState::Pending),
+        (vec![("/status/nodeStatuses/0/guard/ready", json!(false))], false, RolloutState::RollingOut),
+        (vec![("/status/nodeStatuses/0/nodeReady", json!(false))], false, RolloutState::RollingOut),
+        (vec![drifted(false)], false, RolloutState::Blocked),
+        (vec![drifted(true)], false, RolloutState::RollingOut),
         (vec![resting("Paused")], false, RolloutState::Paused),
         (vec![resting("Capped")], false, RolloutState::Complete),
         (vec![resting("NoNodes")], false, RolloutState::Blocked),

@@ -20,8 +20,7 @@ enum Operator {
 /// The scheduler restarts in a second, so it gets what kubeadm's configuration cannot carry, and what is hard to.
 fn overlay_the_scheduler(plane: &Plane) {
     let patch = json!({"spec": {"terminationGracePeriodSeconds": 7}});
-    let flags =
-        json!({"bind-address": "0.0.0.0", "tls-cipher-suites": ["TLS_AES_256_GCM_SHA384", "TLS_AES_128_GCM_SHA256"]});
+    let flags = json!({"bind-address": "0.0.0.0", "tls-cipher-suites": ["TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256", "TLS_ECDHE_ECDSA_WITH_AES_128_GCM_SHA256"]});
     let overlay = json!({"flags": flags, "env": {"ON": "${{ node.name }}"}, "patch": patch});
     plane.set("kube-scheduler").apply(&json!({"overlay": overlay, "rollout": {"minReadySeconds": 1}}));
     plane.complete("kube-scheduler");
@@ -32,7 +31,7 @@ fn assert_the_scheduler_has_its_overlay(plane: &Plane) {
     for node in plane.lab.node_names() {
         let pod = plane.pod(&node, "kube-scheduler");
         let (command, env) = (plane.command(&node, "kube-scheduler"), pod["spec"]["containers"][0]["env"].to_string());
-        assert!(command.contains("256_GCM_SHA384 --tls-cipher-suites=TLS_AES_128") && env.contains(&node), "{pod}");
+        assert!(command.contains("SHA256 --tls-cipher-suites=TLS_ECDHE_ECDSA") && env.contains(&node), "{pod}");
         assert_eq!(pod["spec"]["terminationGracePeriodSeconds"], 7, "{node}");
     }
 }

@@ -1,6 +1,7 @@
 //! Tables of what each reconciler does, given one situation.
 
 mod installer;
+mod owner;
 mod status;
 
 use std::sync::Arc;
