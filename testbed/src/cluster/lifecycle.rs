@@ -93,7 +93,15 @@ impl Cluster {
         let output = lifecycle.commands.upgrade_failing(&node)?;
         // kubeadm does not wait for the manifests that it puts back.
         let newer = Release::Newer.version()?;
-        self.wait_control_plane(&node, |image| !image.ends_with(&newer))?;
+        let is_older =
+            |pod: &Value| pod["spec"]["containers"][0]["image"].as_str().is_some_and(|image| !image.ends_with(&newer));
+        self.wait_control_plane(&node, is_older)?;
+        // The next upgrade waits for each mirror pod to change, which one that this attempt left never would.
+        let on_node = format!("--field-selector=spec.nodeName={}", node.name);
+        wait_for(&format!("the older mirror pods of {}", node.name), PATIENCE, || {
+            let list = self.kubectl_json(["get", "pods", "--namespace=kube-system", &on_node])?;
+            Ok(control_plane_in(&list).all(is_older).then_some(()))
+        })?;
         Ok(output)
     }
 
@@ -177,15 +185,16 @@ impl Cluster {
     }
 
     /// Asks the kubelet, because mirror pods lag behind it, and go on saying Ready for pods that it has replaced.
-    fn wait_control_plane(&self, node: &Node, is_expected: impl Fn(&str) -> bool) -> Result<()> {
+    fn wait_control_plane(&self, node: &Node, is_expected: impl Fn(&Value) -> bool) -> Result<()> {
         let request = format!("--raw=/api/v1/nodes/{}/proxy/pods", node.name);
-        let runs =
-            |pod: &Value| is_ready(pod) && pod["spec"]["containers"][0]["image"].as_str().is_some_and(&is_expected);
         wait_for(&format!("the control plane on {} to be ready", node.name), PATIENCE, || {
             let list: Value = serde_json::from_str(&self.kubectl(["get", &request, "--request-timeout=5s"])?)
                 .map_err(|cause| Error::Json { what: "the kubelet's pods".to_owned(), cause })?;
-            let pods = list["items"].as_array().into_iter().flatten();
-            Ok(pods.filter(|pod| pod["metadata"]["labels"]["tier"] == "control-plane").all(runs).then_some(()))
+            Ok(control_plane_in(&list).all(|pod| is_ready(pod) && is_expected(pod)).then_some(()))
         })
     }
+}
+
+fn control_plane_in(pods: &Value) -> impl Iterator<Item = &Value> {
+    pods["items"].as_array().into_iter().flatten().filter(|pod| pod["metadata"]["labels"]["tier"] == "control-plane")
 }

@@ -69,7 +69,7 @@ impl Commands {
     /// Succeeds if kubeadm got as far as the scheduler, which comes last, failed there, and rolled back.
     ///
     /// kubeadm alone finds the scheduler's kubeconfig read-only, and so cannot renew its certificate. A pod that does
-    /// not start would fail it only by a timeout, which holds for etcd too and so cannot be under two minutes.
+    /// not start would fail it only by a timeout, which holds for etcd too and so cannot be short.
     pub fn upgrade_failing(&self, node: &Node) -> Result<String> {
         const SIGNS: [&str; 2] = [
             r#"failed to renew certificates for component "kube-scheduler""#,

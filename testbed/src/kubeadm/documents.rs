@@ -13,6 +13,14 @@ use crate::{
 
 const API_VERSION: &str = "kubeadm.k8s.io/v1beta4";
 
+/// With the defaults, an upgrade mostly waits.
+const API_SERVER_FLAGS: [(&str, &str); 2] = [
+    // Open watches would keep a server that is told to stop until the kubelet kills it, 30 seconds later.
+    ("shutdown-watch-termination-grace-period", "1s"),
+    // A kubelet starts a new etcd only after its requests to an API server without one have timed out.
+    ("request-timeout", "10s"),
+];
+
 pub fn init(node: &Node, token: &str) -> Result<String> {
     let init = json!({
         "apiVersion": API_VERSION,
@@ -33,7 +41,7 @@ pub fn init(node: &Node, token: &str) -> Result<String> {
         "dns": { "disabled": true },
         "proxy": { "disabled": true },
         "etcd": { "local": { "imageTag": images::etcd_tag()?, "extraArgs": flags(&configuration::ETCD_FLAGS) } },
-        "apiServer": { "certSANs": ["127.0.0.1"] },
+        "apiServer": { "certSANs": ["127.0.0.1"], "extraArgs": flags(&API_SERVER_FLAGS) },
         "controllerManager": { "extraArgs": flags(&configuration::CONTROLLER_MANAGER_FLAGS) },
     });
     let mut kubelet = node::kubelet_config();
