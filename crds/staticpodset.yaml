@@ -666,6 +666,8 @@ spec:
             x-kubernetes-validations:
             - message: give either template or overlay
               rule: has(self.template) != has(self.overlay)
+            - message: to call an ejection off, set managementState to Managed as you unset ejectTo
+              rule: "!has(oldSelf.ejectTo) || has(self.ejectTo) || self.managementState != 'Removed'"
             - message: >-
                 the namespace cannot be changed; set managementState to Removed, then create
                 the set anew
@@ -1120,6 +1122,10 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    sharedFiles:
+                      description: "For a pod of kubeadm's: the directory in which the node has its revision's files for kubeadm's manifests."
+                      nullable: true
+                      type: string
                     syncFailure:
                       description: Why they could not be updated. It stays while that is tried again.
                       nullable: true
@@ -1146,8 +1152,8 @@ spec:
                       !has(self.lastFailedMessage) && !has(self.lastFailedReason) && !has(self.lastFailedRevision)
                       && !has(self.lastFailedTime) && !has(self.lastFailedToken) && !has(self.leaving)
                       && !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
-                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.syncFailure) &&
-                      !has(self.targetRevision))
+                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.sharedFiles) &&
+                      !has(self.syncFailure) && !has(self.targetRevision))
                 maxItems: 5000
                 type: array
                 x-kubernetes-list-map-keys:

@@ -40,6 +40,11 @@ pub fn definition() -> Result<Value, serde_json::Error> {
     root["properties"]["spec"]["x-kubernetes-validations"] = json!([
         {"rule": "has(self.template) != has(self.overlay)", "message": "give either template or overlay"},
         {
+            // Without it, Removed would take the pods off.
+            "rule": "!has(oldSelf.ejectTo) || has(self.ejectTo) || self.managementState != 'Removed'",
+            "message": "to call an ejection off, set managementState to Managed as you unset ejectTo",
+        },
+        {
             "rule": format!("!(has(self.overlay) || has(oldSelf.overlay)) || {} == {}", namespace("self"), namespace("oldSelf")),
             "message": "the namespace cannot be changed; set managementState to Removed, then create the set anew",
         },

@@ -233,6 +233,9 @@ pub struct Installation {
     /// checked. Another one means that the file may have been written anew.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checked: Option<String>,
+    /// For a pod of kubeadm's: the directory in which the node has its revision's files for kubeadm's manifests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shared_files: Option<ContentHash>,
     /// The `status.live.serial` that the node's live volumes have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_serial: Option<i64>,

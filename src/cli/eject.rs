@@ -57,7 +57,8 @@ pub(super) async fn run(options: Options) -> Outcome {
     let ejecting = Workload::Set(Box::new(get_set(&client, name).await?));
     let following = status::Options::following(ejecting.address(), options.target);
     watch::follow(&client, &following, vec![ejecting.report(&client).await?]).await.map_err(|error| {
-        let undo = "unset spec.ejectTo and set spec.managementState to Managed";
+        let patch = json!({"spec": {"ejectTo": null, "managementState": ManagementState::Managed}});
+        let undo = format!("call it off with: kubectl patch sps {name} --type=merge -p '{patch}'");
         format!("{error}; run `{} eject {name}` again to go on, or {undo}", program())
     })?;
     ask(&format!("delete set {name}"), Api::<StaticPodSet>::all(client.clone()).delete(name, &DeleteParams::default()))

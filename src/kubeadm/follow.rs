@@ -61,22 +61,9 @@ pub fn follow(template: &Value, origin: &Value, base: &Value, component: Compone
 /// The origin for a node that had no pod before kubeadm wrote `base`. What the template says of other nodes' addresses
 /// is no choice that was made for this one.
 pub fn newcomers_origin(template: &Value, base: &Value, component: Component) -> Value {
-    let (mut origin, new) = (template.clone(), container::main(base, component.name()));
-    let Some(old) = container::main_mut(&mut origin, component.name()) else { return origin };
-    old["image"] = new["image"].clone();
-    let (ours, theirs) = (flags::read(old), flags::read(new));
-    let hosts = |values: &[String]| -> Vec<Option<String>> {
-        let urls = values.iter().flat_map(|value| value.split(','));
-        urls.map(|url| Some(url.parse::<http::Uri>().ok()?.host()?.to_owned())).collect()
-    };
-    for flag in ["listen-client-urls", "listen-peer-urls"] {
-        let Some((ours, theirs)) = ours.get(flag).zip(theirs.get(flag)) else { continue };
-        let is_local = |host: &Option<String>| {
-            hosts(theirs).contains(host) || matches!(host.as_deref(), Some("0.0.0.0" | "[::]" | "127.0.0.1" | "[::1]"))
-        };
-        if hosts(ours).iter().all(is_local) {
-            flags::set(old, flag, theirs);
-        }
+    let mut origin = template.clone();
+    if let Some(old) = container::main_mut(&mut origin, component.name()) {
+        old["image"] = container::main(base, component.name())["image"].clone();
     }
     origin
 }
@@ -130,7 +117,10 @@ fn follow_flags(main: &mut Value, old: &Value, new: &Value, component: Component
     for flag in ours.keys().chain(new.keys()) {
         let (is_untouched, lasting) = (ours.get(flag) == old.get(flag), stock::is_lasting(component, flag));
         let is_kubeadms = match (ours.contains_key(flag), new.contains_key(flag)) {
-            _ if component.is_per_node(flag) => is_untouched || BOOTSTRAP.contains(&flag.as_str()),
+            _ if BOOTSTRAP.contains(&flag.as_str()) => true,
+            _ if component.is_per_node(flag) => {
+                is_untouched && ours.get(flag).is_none_or(|values| stock::has_usual_shape(flag, values))
+            }
             (true, true) => false,
             // The new release may refuse it.
             (true, false) => is_untouched && lasting == Some(false),

@@ -98,8 +98,7 @@ impl Settings {
     /// Without what kubeadm takes from the node that it runs on, for a pod that it had a hand in.
     #[must_use]
     pub fn cluster_wide(mut self, component: Component) -> Self {
-        self.flags.retain(|flag, _| !component.is_per_node(flag));
-        self.env.retain(|name, _| !name.to_lowercase().ends_with("_proxy"));
+        self.flags.retain(|flag, values| !component.is_per_node(flag) || !stock::has_usual_shape(flag, values));
         self
     }
 

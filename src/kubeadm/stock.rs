@@ -3,7 +3,7 @@
 
 use serde_json::Value;
 
-use super::{Component, HostMount};
+use super::{Component, HostMount, UNSET};
 use crate::manifest::container::items;
 use crate::manifest::flags::Flags;
 
@@ -124,6 +124,22 @@ pub(super) fn flags(cluster: &Value, component: Component) -> Flags {
     }
     flags.extend(extra);
     flags
+}
+
+/// Whether a flag that kubeadm gives each node its own value for is as it would write it for some address.
+pub(super) fn has_usual_shape(flag: &str, values: &[String]) -> bool {
+    let (loopbacks, port): (&[&str], _) = match flag {
+        "listen-client-urls" => (&["https://127.0.0.1:2379,", "https://[::1]:2379,"], ":2379"),
+        "advertise-client-urls" => (&[""], ":2379"),
+        "listen-peer-urls" | "initial-advertise-peer-urls" => (&[""], ":2380"),
+        _ => return true,
+    };
+    let is_usual = |value: &String| {
+        let host =
+            loopbacks.iter().find_map(|first| value.strip_prefix(first)?.strip_prefix("https://")?.strip_suffix(port));
+        value.contains(UNSET) || host.is_some_and(|host| !host.contains(',') && host != "0.0.0.0" && host != "[::]")
+    };
+    values.iter().all(is_usual)
 }
 
 /// Whether kubeadm writes `found` on some nodes where it writes `usual` on others: for IPv6, or with no CA key.

@@ -57,6 +57,11 @@ impl Lineage {
         self.add(base);
     }
 
+    /// A template that takes an overlay's place is measured from the base of that moment.
+    pub(super) fn anchor(&mut self) {
+        self.origin = self.origin.take().or(self.base().cloned());
+    }
+
     /// One of our manifests is in place, so its base is the one in force: someone may have put back an earlier one.
     pub(super) fn resume(&mut self, manifest: &Manifest) {
         let wanted = manifest.base();
@@ -71,10 +76,7 @@ impl Lineage {
         let Some(base) = self.base() else { return Ok(pod) };
         match document.component() {
             _ if document.is_overlay() => {}
-            Some(component) => {
-                let origin = self.origin.clone().unwrap_or_else(|| kubeadm::newcomers_origin(&pod, base, component));
-                pod = kubeadm::follow(&pod, &origin, base, component);
-            }
+            Some(component) => pod = kubeadm::follow(&pod, self.origin.as_ref().unwrap_or(base), base, component),
             None => return Ok(pod),
         }
         pod["metadata"]["annotations"][labels::BASE] = fingerprint(base).as_str().into();

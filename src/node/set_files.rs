@@ -112,7 +112,8 @@ impl<'a> SetFiles<'a> {
         let is_proven = |swap: &&Swap| swap.phase == SwapPhase::Healthy && swap.set_uid == self.node.site.set_uid;
         let proven = self.state.swap.as_ref().filter(is_proven).map(|swap| swap.target.clone());
         let adopted = matches!(self.ownership(), Some(Ownership::Adopted(_)));
-        Ok(Report { outcome, standing: Some(self.standing()), proven, failure: self.state.failure(), adopted })
+        let shared = self.current_hash().and_then(|hash| self.state.shared.get(hash)).cloned();
+        Ok(Report { outcome, standing: Some(self.standing()), proven, failure: self.state.failure(), adopted, shared })
     }
 
     /// The token is voided with the refusal, so a second copy of the pod cannot succeed after the claim has ended.

@@ -23,6 +23,9 @@ pub struct Report {
     /// Whether the manifest is one that was taken over, and so may lack our marks.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopted: bool,
+    /// The copy that kubeadm's manifests mount, of the files of the content in the node's manifest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared: Option<ContentHash>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,7 +95,7 @@ impl Report {
 
     /// A report that says nothing about the node's standing.
     pub fn bare(outcome: Outcome) -> Self {
-        Self { outcome, standing: None, proven: None, failure: None, adopted: false }
+        Self { outcome, standing: None, proven: None, failure: None, adopted: false, shared: None }
     }
 
     /// Always fits a termination message: a report that was cut short could not be read at all.

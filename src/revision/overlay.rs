@@ -201,7 +201,8 @@ fn entries<'a>(template: &'a Value, key: &str) -> impl Iterator<Item = (&'a Stri
     template[KEY][key].as_object().into_iter().flatten()
 }
 
-fn change(template: &Value, name: &str, mut pod: Value) -> Result<Value, String> {
+/// As [`apply`], with no check that the result is a whole pod.
+pub(super) fn change(template: &Value, name: &str, mut pod: Value) -> Result<Value, String> {
     for (path, _) in entries(template, "mounts") {
         container::unmount(&mut pod, name, path);
     }

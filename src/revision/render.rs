@@ -100,6 +100,19 @@ impl Document {
                 pod
             }
         };
+        Ok(self.finish(template, paths))
+    }
+
+    /// As [`Document::pod`], on a `model` that has only some of what the owner's manifest has.
+    pub fn pod_on_model(&self, model: &Value, paths: &Paths) -> Result<Value, String> {
+        if !self.is_overlay() {
+            return self.pod(None, paths);
+        }
+        Ok(self.finish(overlay::change(&self.template, &self.name, model.clone())?, paths))
+    }
+
+    /// Adds the set's marks, and gives its volumes their directories.
+    fn finish(&self, template: Value, paths: &Paths) -> Value {
         let mut pod = Self { template, ..self.clone() }.bare_pod(&self.hash());
         pod["metadata"]["labels"][labels::SET] = json!(self.name);
         pod["metadata"]["labels"][labels::ROLE] = json!(Role::Operand.as_str());
@@ -122,7 +135,7 @@ impl Document {
             }
         }
         fill_priority(spec);
-        Ok(pod)
+        pod
     }
 
     /// The template as a pod, whose revisioned volumes have yet to be given a source.

@@ -140,6 +140,9 @@ fn rules_refuse_a_bad_change() {
         assert_refused(edit(json!({"paths": paths})), "paths cannot be changed");
     }
 
+    edit(json!({"ejectTo": "/etc/web", "managementState": "Removed"})).unwrap();
+    assert_refused(edit(json!({"ejectTo": null})), "to call an ejection off");
+    edit(json!({"ejectTo": null, "managementState": "Managed"})).unwrap();
     let overlay = |namespace: Value| edit(json!({"template": null, "overlay": {"namespace": namespace}}));
     assert_refused(overlay(json!("other")), "namespace cannot be changed");
     overlay(json!(lab.spec()["template"]["metadata"]["namespace"])).unwrap();

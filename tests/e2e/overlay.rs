@@ -42,9 +42,10 @@ fn an_overlay_rolls_out_falls_back_outlasts_its_owner_and_comes_off() {
     set.serve("file");
 
     let monitor = Monitor::during(&set, || {
-        set.apply(&spec("ours", &json!({"minReadySeconds": 1, "maxUpdated": 1})));
+        set.apply(&spec("ours", &json!({"minReadySeconds": 1, "maxUpdated": 1, "skipNodes": ["node-1"]})));
         set.until("the canary", |status| status.condition("Progressing").is_some_and(|said| said.reason == "Capped"));
         assert_eq!(set.pages().iter().filter(|page| page.ends_with("ours file")).count(), 1);
+        assert_eq!(set.page("node-1").unwrap(), "old node-1 plain");
         set.apply(&spec("ours", &quick));
         set.settled(1);
         assert_eq!(set.pages(), pages("old", "ours file"));

@@ -144,9 +144,12 @@ impl<'a> Member<'a> {
         owner::is_expected(&self.installation, mirror)
     }
 
-    /// Whether the node got its revision from a release that kept no copy of the files for kubeadm.
+    /// Whether the node lacks the copy of its revision's files that kubeadm's manifest would mount. An earlier release
+    /// made none, and a revision can have a new one and still leave this node's own content alone.
     pub fn lacks_shared_files(&self) -> bool {
-        self.installation.checked.is_none() && self.installation.on_disk().desired_revision.is_some()
+        let content = self.installation.current_revision.and_then(|revision| self.seen.content(revision));
+        let wanted = content.and_then(|content| content.document.shared_name());
+        wanted.is_some() && wanted != self.installation.shared_files
     }
 
     pub fn is_api_restarting(&self) -> bool {

@@ -40,12 +40,18 @@ pub(crate) enum Start<'a> {
 
 pub(crate) fn may_start(rules: Rules, entry: &NodeStatus, start: Start) -> Result<(), Blocker> {
     let spec = &rules.set.spec;
+    // A skipped node that an overlay has yet to meet is staged, which stops nothing, so that its pod counts.
+    let is_meeting = spec.overlay.is_some()
+        && spec.management_state == ManagementState::Managed
+        && entry.desire.desired_hash.is_some()
+        && entry.installation.on_disk().desired_hash.is_none()
+        && !matches!(start, Start::Assignment { .. } | Start::Swap { .. });
     match start {
         _ if spec.management_state == ManagementState::Unmanaged => Err(Blocker::Unmanaged),
         // Whatever took its goal away, it has staged only to learn how an earlier swap ended.
         Start::Swap { member, .. } if member.goal.is_none() => Err(Blocker::Verdict),
         _ if entry.departure.leaving && !matches!(start, Start::Assignment { .. }) => Err(Blocker::Leaving),
-        _ if spec.rollout.skip_nodes.contains(&entry.node_name) => Err(Blocker::Skipped),
+        _ if spec.rollout.skip_nodes.contains(&entry.node_name) && !is_meeting => Err(Blocker::Skipped),
         Start::Assignment { latest, is_within_cap } => {
             rules.may_spread(latest)?;
             require(is_within_cap || spec.rollout.max_updated.is_none(), Blocker::Capped)
@@ -61,7 +67,12 @@ pub(crate) fn may_start(rules: Rules, entry: &NodeStatus, start: Start) -> Resul
             if is_newcomer { Ok(()) } else { rules.may_spread(Some(*revision)) }
         }
         Start::Staging { member, has_room } => may_stage(member, has_room),
-        Start::Swap { member, members, silences } => may_swap(member, members, silences),
+        Start::Swap { member, members, silences } => {
+            if !member.is_swapping() {
+                may_overtake(rules, member, members)?;
+            }
+            may_swap(member, members, silences)
+        }
     }
 }
 
@@ -126,9 +137,6 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
         require(!has_guards, Blocker::GuardsRemain)?;
         return has_slot(member, members);
     }
-    if !member.is_swapping() {
-        may_overtake(member, members)?;
-    }
     if !needs_claim(member) {
         return Ok(());
     }
@@ -154,11 +162,11 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
 
 /// Two kinds of node stage in spite of the brakes, and are held here: one whose owner has written its manifest anew,
 /// and one that an overlay meets for the first time.
-fn may_overtake(member: &Member, members: &[Member]) -> Result<(), Blocker> {
+fn may_overtake(rules: Rules, member: &Member, members: &[Member]) -> Result<(), Blocker> {
     let (set, rollout) = (&member.seen.set, &member.seen.set.spec.rollout);
     match (&member.goal, rollout.max_updated) {
-        (Some(Goal::Restore(_)), _) => {
-            require(!rollout.paused || member.state().finding() != Some(Finding::Serving), Blocker::Paused)
+        (Some(Goal::Restore(target)), _) if member.state().finding() == Some(Finding::Serving) => {
+            rules.may_spread(Some(target.revision))
         }
         (Some(Goal::Install(target)), Some(most))
             if set.spec.overlay.is_some() && set.status().progress.stable_revision.is_none() =>

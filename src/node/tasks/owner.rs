@@ -12,7 +12,7 @@ use crate::manifest::merge::transplant;
 use crate::manifest::{Kinship, Manifest, Ownership, container, flags, has_same_effect, kinship, unmarked};
 use crate::node::{Error, Layout, Lineage, Node, Saved, SetFiles, health};
 use crate::protocol::{Outcome, Payload, Refusal};
-use crate::revision::Rendered;
+use crate::revision::{Document, Rendered};
 
 const KEY_FLAG: &str = "encryption-provider-config";
 
@@ -21,7 +21,7 @@ const KEY_FLAG: &str = "encryption-provider-config";
 pub(super) enum Change {
     /// The owner has written it anew.
     Rewritten,
-    /// Our file, with an edit that leaves the overlay's own lines alone, and that works.
+    /// An edit that leaves the overlay's own lines alone, and that works.
     Amended,
     /// An edit has taken the API server's key away. It cannot read Secrets, and would store new ones in the clear.
     Keyless,
@@ -51,40 +51,48 @@ pub(super) fn classify(node: &Node, files: &SetFiles, is_overlay: bool) -> Resul
         return Ok(Change::Drift);
     };
     let (before, component) = (files.state.record.baseline().and_then(Saved::manifest), component_of(node, now));
-    let has_key = |pod: &Manifest| flags::read(container::main(pod.as_value(), &site.set)).contains_key(KEY_FLAG);
-    let is_keyless = component == Some(Component::ApiServer) && before.as_ref().is_some_and(has_key) && !has_key(now);
-    if is_overlay {
-        let Some(Ownership::Edited(hash)) = files.ownership().filter(|_| before.is_some()) else {
-            return Ok(Change::Rewritten);
-        };
-        return Ok(match has_overlay(node, files, hash, now)? {
-            true if health::may_be_serving(node.host, now)? => Change::Amended,
-            false if is_keyless => Change::Keyless,
-            _ => Change::Drift,
-        });
-    }
+    let receipt = |pod: &Manifest| Receipt::in_pod(pod.as_value(), component?);
     // An editor keeps our marks, and kubeadm's receipt.
-    let is_anew = |component: Component| {
-        let receipt = |pod: &Manifest| Receipt::in_pod(pod.as_value(), component);
-        before.as_ref().map_or(receipt(now).is_some() || files.has_history(), |before| {
+    let is_anew = now.token().is_none()
+        && before.as_ref().map_or(receipt(now).is_some() || files.has_history(), |before| {
             before.token().is_some()
                 || receipt(before) != receipt(now)
                 || now.downgrade_to(before).is_some()
-                || kubeadm::has_only_rejoined(before.as_value(), now.as_value(), component)
-        })
+                || component.is_some_and(|it| kubeadm::has_only_rejoined(before.as_value(), now.as_value(), it))
+        });
+    if !is_overlay {
+        return Ok(match component {
+            Some(_) if is_anew => Change::Rewritten,
+            _ if is_keyless(node, files) && before.is_some_and(|it| now.downgrade_to(&it).is_none()) => Change::Keyless,
+            _ => Change::Drift,
+        });
+    }
+    // A file that has neither gives no sign of who has changed it.
+    let hash = match (files.ownership(), files.state.record.baseline()) {
+        (Some(Ownership::Edited(hash)), Some(_)) => hash,
+        (_, Some(baseline)) if !is_anew && receipt(now).is_some() => &baseline.hash,
+        _ => return Ok(Change::Rewritten),
     };
-    Ok(match component {
-        Some(component) if now.token().is_none() && is_anew(component) => Change::Rewritten,
-        _ if is_keyless && before.is_some_and(|before| now.downgrade_to(&before).is_none()) => Change::Keyless,
+    Ok(match has_overlay(node, files, hash, now)? {
+        true if health::may_be_serving(node.host, now)? => Change::Amended,
+        false if is_keyless(node, files) => Change::Keyless,
         _ => Change::Drift,
     })
 }
 
+/// Whether the manifest is an API server's that lacks the key which the one before it had.
+fn is_keyless(node: &Node, files: &SetFiles) -> bool {
+    let has_key = |pod: &Manifest| flags::read(container::main(pod.as_value(), &node.site.set)).contains_key(KEY_FLAG);
+    files.manifest().is_some_and(|now| component_of(node, now) == Some(Component::ApiServer) && !has_key(now))
+        && files.state.record.baseline().and_then(Saved::manifest).is_some_and(|before| has_key(&before))
+}
+
 /// Whether the overlay of this hash would change nothing in the manifest.
 fn has_overlay(node: &Node, files: &SetFiles, hash: &ContentHash, manifest: &Manifest) -> Result<bool, Error> {
-    let document = files.directories().document_of(hash)?;
-    let again = document.and_then(|document| document.pod(Some(&unmarked(manifest.as_value())), &node.site.paths).ok());
-    Ok(again.is_some_and(|again| has_same_effect(&again, manifest.as_value())))
+    let pod = unmarked(&as_ours(node, files, manifest, hash));
+    let is_kept =
+        |document: Document| document.pod(Some(&pod), &node.site.paths).is_ok_and(|it| has_same_effect(&it, &pod));
+    Ok(files.directories().document_of(hash)?.is_some_and(is_kept))
 }
 
 /// Takes in what the owner has written, and gives `rendered` the pod that this node is to run. Returns the outcome if
@@ -133,8 +141,8 @@ pub(super) fn settle(
     }
     files.state.lineage = lineage;
     rendered.pod = pod;
-    if let Some(change) = change.filter(|change| *change != Change::Drift) {
-        take_over(node, files, rendered, change)?;
+    if change.is_some_and(|change| change != Change::Drift) {
+        take_over(node, files, rendered)?;
     }
     Ok(None)
 }
@@ -172,7 +180,15 @@ fn lineage(files: &SetFiles, rendered: &Rendered, change: Option<Change>) -> Lin
     if lineage.overlaid && lineage.base().is_none() && change != Some(Change::Rewritten) {
         lineage.add(original.clone().unwrap_or_else(|| owners(now, None)));
     }
-    match (change, document.component().filter(|_| !lineage.overlaid)) {
+    let followed = document.component().filter(|_| !lineage.overlaid);
+    if followed.is_some() {
+        lineage.anchor();
+    }
+    match (change, followed) {
+        // It had followed kubeadm before the node's state went, as it does in an ejection.
+        (None, Some(component)) if lineage.base().is_none() && now.base().is_some() => {
+            lineage.follow(owners(now, None), &rendered.pod, None, component);
+        }
         (Some(Change::Rewritten), None) => lineage.add(owners(now, lineage.base())),
         (Some(Change::Rewritten), Some(component)) => {
             let base = owners(now, lineage.base().or(original.as_ref()));
@@ -206,17 +222,18 @@ fn keep_version(pod: &mut Value, base: &Value, running: Option<&Manifest>, has_r
 }
 
 /// If the file already has all of the set's changes, it stays, and nothing restarts.
-fn take_over(node: &Node, files: &mut SetFiles, rendered: &Rendered, change: Change) -> Result<(), Error> {
+fn take_over(node: &Node, files: &mut SetFiles, rendered: &Rendered) -> Result<(), Error> {
     let Some(now) = files.manifest() else { return Ok(()) };
     let is_whole = has_same_effect(&rendered.pod, &as_ours(node, files, now, &rendered.hash));
     // The release that kubeadm has just replaced is nothing to fall back to, whatever state the new one is in.
     let last_good = files.state.record.last_good().and_then(Saved::manifest);
+    let has_lost_key = !is_whole && is_keyless(node, files);
     let is_good = match last_good {
-        _ if change == Change::Keyless => false,
-        Some(good) => now.downgrade_to(&good).is_some() || health::may_be_serving(node.host, now)?,
+        Some(good) if now.downgrade_to(&good).is_some() => true,
+        Some(_) => !has_lost_key && health::may_be_serving(node.host, now)?,
         None => true,
     };
-    if change == Change::Keyless {
+    if has_lost_key {
         files.keep_copy()?;
     }
     files.adopt(is_whole.then(|| rendered.hash.clone()), is_good)

@@ -38,6 +38,7 @@ pub(super) struct Kubelet {
     deleted: BTreeSet<String>,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each pod of a simulated node")]
 enum Run {
     At(Step),
     Finished(Result<Report, Error>),

@@ -147,7 +147,7 @@ fn a_node_joins_and_the_pod_is_ejected(nodes: usize) {
 
     // Another tool uploads its own copy, with an entry of its own.
     let mut theirs = original.clone();
-    theirs["apiServer"]["extraArgs"] = json!([{"name": "event-ttl", "value": "2h"}]);
+    theirs["apiServer"]["extraArgs"].as_array_mut().unwrap().push(json!({"name": "event-ttl", "value": "2h"}));
     plane.upload_config(&theirs);
     lab.eventually("our entries to come back", || {
         let config = plane.config().to_string();

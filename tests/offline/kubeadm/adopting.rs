@@ -44,7 +44,7 @@ fn edits_by_hand_become_an_overlay_that_restarts_nothing_and_outlasts_the_upgrad
         flags::set(main, "audit-log-path", &[format!("/var/log/audit/{name}.log")]);
         flags::set(main, "allow-privileged", &[]);
         flags::extend(main, "enable-admission-plugins", &["A,B".into()]);
-        main["env"] = json!([{"name": "GOGC", "value": "50"}, {"name": "HTTPS_PROXY", "value": "p"}]);
+        main["env"] = json!([{"name": "GOGC", "value": "50"}]);
         main["volumeMounts"].as_array_mut().unwrap().push(json!({"name": "log", "mountPath": "/var/log/audit"}));
         pod["spec"]["volumes"]
             .as_array_mut()

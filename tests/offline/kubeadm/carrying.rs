@@ -155,3 +155,15 @@ fn a_configuration_that_cannot_be_written_is_left_alone_and_named() {
         assert!(rig.config == before && !said.is_true() && said.message.contains(words), "{said:?}");
     }
 }
+
+#[test]
+fn a_patch_of_what_only_the_node_has_keeps_nothing_from_being_carried() {
+    let (mut rig, mut spec) = (Rig::new(API), encrypting());
+    let mut pod = rig.pod();
+    pod["spec"]["containers"].as_array_mut().unwrap().push(json!({"name": "kms", "image": "kms:1"}));
+    rig.write(&pod.to_string());
+    spec["overlay"]["patch"] = json!({"spec": {"containers": [{"name": "kms", "tty": true}]}});
+    rig.apply(spec);
+    rig.kubeadm(Newer);
+    assert!(rig.flag(KEY).is_some());
+}

@@ -167,3 +167,18 @@ fn a_release_leaves_the_manifest_and_never_takes_files_that_it_mounts() {
             && !rig.on_node(|node| node.layout.home().exists())
     );
 }
+
+#[test]
+fn an_edit_of_what_kubeadm_wrote_is_still_an_edit() {
+    let mut rig = encrypted();
+    rig.kubeadm(Newer);
+    rig.restore();
+    let good = rig.text();
+    set_flag(&rig, KEY, &["/etc/other.yaml"]);
+    assert!(rig.refusal().contains("making it in spec.overlay"));
+    rig.write(&good);
+    set_flag(&rig, "event-ttl", &["2h"]);
+    assert!(!rig.restore());
+    rig.apply(json!({"overlay": {}}));
+    assert!(rig.flag(KEY).is_none() && rig.flag("event-ttl").is_some() && !rig.text().contains("/etc/keys"));
+}

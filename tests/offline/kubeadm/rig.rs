@@ -230,6 +230,7 @@ impl Rig {
         let (node, mut set, content) = (node(self.number), self.set(), self.content());
         let entry = json!({
             "nodeName": node.name, "nodeUID": node.uid, "currentRevision": 1, "currentHash": "h", "adopted": true, "checked": "c",
+        "sharedFiles": content.document.shared_name(),
         });
         set.status = serde_json::from_value(json!({"stableRevision": 1, "nodeStatuses": [entry]})).unwrap();
         let mut mirror = self.pod();

@@ -180,3 +180,41 @@ fn a_template_can_become_an_overlay() {
     rig.spec = json!({"overlay": {}});
     assert!(rig.refusal().contains("a downgrade from api:v1.33.99"));
 }
+
+#[test]
+fn a_template_that_comes_again_after_an_ejection_downgrades_nothing() {
+    let mut rig = Rig::new(API);
+    let mut spec = adopted(&mut rig, API);
+    rig.kubeadm(Newer);
+    flags::set(main_of(&mut spec), "v", &["2".into()]);
+    rig.apply(spec.clone());
+    rig.update_with(false, &json!("release"));
+    flags::set(main_of(&mut spec), "v", &["3".into()]);
+    rig.apply(spec);
+    assert!(runs(&rig, Newer) && rig.flag("v").unwrap() == "3");
+}
+
+#[test]
+fn a_template_that_follows_an_overlay_has_its_say() {
+    let mut rig = Rig::new(API);
+    let mut spec = adopt(API, pods(&[&rig])).0["spec"].take();
+    rig.apply(json!({"overlay": {"flags": {"v": 2}}}));
+    for port in ["6443", "7443"] {
+        flags::set(main_of(&mut spec), "secure-port", &[port.into()]);
+        rig.apply(spec.clone());
+        assert_eq!((rig.flag("secure-port").unwrap().as_str(), rig.flag("v")), (port, None));
+    }
+}
+
+#[test]
+fn a_proxy_and_an_address_that_were_edited_in_are_carried() {
+    let mut rig = Rig::new("etcd");
+    rig.edit(|main| {
+        flags::set(main, "listen-client-urls", &["https://0.0.0.0:2379".into()]);
+        main["env"] = json!([{"name": "HTTPS_PROXY", "value": "p"}]);
+    });
+    adopted(&mut rig, "etcd");
+    rig.kubeadm(Newer);
+    assert!(rig.flag("listen-client-urls").unwrap() == "https://0.0.0.0:2379" && rig.text().contains("HTTPS_PROXY"));
+    assert!(!rig.restore());
+}

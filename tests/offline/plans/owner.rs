@@ -115,3 +115,39 @@ fn nobody_is_told_to_delete_a_node_whose_api_server_restarts() {
         }
     }
 }
+
+fn attempt(revision: i32, hash: &str, phase: &str) -> Value {
+    json!({"id": "a", "revision": revision, "hash": hash, "phase": phase, "since": NOW, "token": "t", "finding": "Serving"})
+}
+
+#[test]
+fn a_correction_is_not_cancelled_for_the_content_that_was_refused() {
+    let mut scene = Scene::new();
+    overlay(&mut scene);
+    newer(&mut scene);
+    drift(&mut scene, true);
+    scene.ready[0] = false;
+    scene.entry(1)["attempt"] = attempt(2, "new", "Staging");
+    for (age, revision) in [(1, 2), (30, 1)] {
+        scene.pods.clear();
+        scene.run("stage", "Pending", age);
+        assert_eq!(scene.plan("installer").0["nodeStatuses"][0]["attempt"]["revision"], revision, "after {age} s");
+    }
+}
+
+#[test]
+fn a_healthy_pod_is_not_stopped_to_restore_what_has_failed_or_is_paused() {
+    let rows: [Row<bool>; 3] = [
+        ("all is well", |_| {}, true),
+        ("halted", |scene| scene.set["status"]["haltedRevision"] = json!(1), false),
+        ("paused", |scene| scene.set["spec"]["rollout"]["paused"] = json!(true), false),
+    ];
+    for (title, arrange, is_claimed) in rows {
+        let mut scene = Scene::new();
+        overlay(&mut scene);
+        scene.entry(1)["attempt"] = attempt(1, "old", "Staged");
+        scene.entry(1)["attempt"]["restoring"] = json!(true);
+        arrange(&mut scene);
+        assert_eq!(scene.plan("installer").1.contains("evict"), is_claimed, "{title}");
+    }
+}

@@ -12,6 +12,8 @@ use crate::kinds::static_pod_set::state::{Goal, State};
 use crate::protocol::Target;
 
 const INHERITED_PULL_LIMIT: Duration = Duration::from_secs(20);
+/// A stage pod that has not started by then is probably waiting for its Secret.
+const MOUNT_PATIENCE: Duration = Duration::from_secs(20);
 
 pub(super) fn steer(member: &mut Member, plan: &mut Plan) {
     if member.seen.set.management_state() == ManagementState::Managed {
@@ -37,7 +39,7 @@ fn goal(member: &Member, plan: &mut Plan) -> Option<Goal> {
     if rules.set.management_state() == ManagementState::Removed {
         return (!installation.removed).then_some(Goal::Remove);
     }
-    if let Some(target) = restoration(member, rules) {
+    if let Some(target) = restoration(member, rules, plan) {
         return Some(Goal::Restore(target));
     }
     let target = Target { revision: desire.desired_revision?, hash: desire.desired_hash.clone()? };
@@ -55,7 +57,7 @@ fn goal(member: &Member, plan: &mut Plan) -> Option<Goal> {
 }
 
 /// The content to run again on a node whose manifest may no longer hold it, where an owner writes that too.
-fn restoration(member: &Member, rules: Rules) -> Option<Target> {
+fn restoration(member: &Member, rules: Rules, plan: &mut Plan) -> Option<Target> {
     let (installation, desire) = (&member.installation, &member.entry.desire);
     let work = member.state().work();
     let under_way = work.and_then(|work| if let Goal::Restore(target) = &work.goal { Some(target) } else { None });
@@ -68,8 +70,11 @@ fn restoration(member: &Member, rules: Rules) -> Option<Target> {
     // Newer content does the job as well, if the node can get it. One whose API server is down may not.
     let has_newer = desire.desired_revision.is_some() && desire.desired_hash.as_ref() != Some(&target.hash);
     let is_refused = under_way.and(member.state().setback()).is_some_and(|setback| setback.reason.is_preflight());
+    let is_held_up =
+        member.pod().filter(|pod| pod.pending).is_some_and(|pod| plan.is_due(pod.created + MOUNT_PATIENCE));
+    let is_getting_newer = work.is_some() && under_way.is_none() && !is_held_up;
     let is_called_for = match drift_since(member.entry, installation) {
-        _ if has_newer && (member.looks_up() || is_refused) => false,
+        _ if has_newer && (member.looks_up() || is_refused || is_getting_newer) => false,
         Some(drift) if drift.mends => true,
         Some(drift) => {
             drift.repairable
@@ -77,7 +82,10 @@ fn restoration(member: &Member, rules: Rules) -> Option<Target> {
                 && rules.may_spread(Some(target.revision)).is_ok()
         }
         None if under_way.is_some() => true,
-        None => member.is_node_ready() && !installation.is_stranded() && is_unchecked(installation, member.mirror),
+        None => {
+            let is_in_doubt = is_unchecked(installation, member.mirror) || member.lacks_shared_files();
+            member.is_node_ready() && !installation.is_stranded() && is_in_doubt
+        }
     };
     is_called_for.then_some(target)
 }

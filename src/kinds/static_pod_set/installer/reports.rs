@@ -152,6 +152,7 @@ fn record_standing(seen: &SetSnapshot, member: &mut Member, report: &Report) {
     // An edit may be undone on the node, and no report would then say that the file is the adopted one again.
     if *standing != Standing::Foreign {
         installation.adopted = report.adopted;
+        installation.shared_files.clone_from(&report.shared);
     }
     match standing {
         Standing::Settled(hash) if installation.current_hash.as_ref() != Some(hash) => {

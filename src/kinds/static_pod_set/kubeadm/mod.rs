@@ -62,6 +62,9 @@ impl Reconciler for KubeadmReconciler {
 fn carry(seen: &SetSnapshot, component: Component, config: &Config, version: &str, plan: &mut Plan<KubeadmReconciler>) {
     let (members, bare) = (Member::all(seen), config.without(component));
     let stable = seen.set.status().progress.stable_revision;
+    if seen.set.management_state() != ManagementState::Removed && stable.is_some_and(|it| seen.stored.is_unread(it)) {
+        return;
+    }
     let wishes = stable.and_then(|stable| Wishes::of(&members, seen.content(stable)?, &bare, component));
     let outsiders = outsiders(seen, &members);
     let is_managed = seen.set.management_state() == ManagementState::Managed;
@@ -70,7 +73,6 @@ fn carry(seen: &SetSnapshot, component: Component, config: &Config, version: &st
         (ManagementState::Managed, Some(_)) if members.iter().any(is_about_to_get_files) => None,
         // The configuration is every control-plane node's. One that is joining is no member yet, so nothing goes either.
         (ManagementState::Managed, Some(wishes)) if outsiders.is_empty() => Some(wishes.carried_by(&bare)),
-        (ManagementState::Managed, None) if stable.is_some_and(|stable| seen.stored.is_unread(stable)) => None,
         _ => Some(config.clone()),
     };
     match wanted.as_ref().filter(|wanted| *wanted != config).map(Config::text) {
@@ -96,7 +98,13 @@ fn carry(seen: &SetSnapshot, component: Component, config: &Config, version: &st
     if seen.set.management_state() == ManagementState::Removed {
         return plan.withdraw(KUBEADM_UPGRADEABLE);
     }
-    let losses = losses::list(&members, wishes.as_ref(), config, component, &outsiders);
+    let losses = match (&wishes, stable) {
+        (Some(wishes), _) => losses::list(&members, wishes, config, component, &outsiders),
+        (None, Some(stable)) if !members.is_empty() => {
+            vec![("NotCarried", format!("revision {stable} cannot be read, so kubeadm may lack it; make a new one"))]
+        }
+        (None, _) => Vec::new(),
+    };
     match losses.first() {
         Some((reason, _)) => {
             let lines: Vec<&str> = losses.iter().map(|(_, line)| line.as_str()).collect();
@@ -112,8 +120,7 @@ fn outsiders<'a>(seen: &'a SetSnapshot, members: &[Member]) -> Vec<&'a NodeName>
     mirrors.map(|mirror| &mirror.node).filter(|node| members.iter().all(|member| member.name() != *node)).collect()
 }
 
-/// A node from before the operator kept such files gets them with its first check. Until then, a manifest that mounted
-/// them would not start there.
+/// Until it has them, a manifest that mounted them would not start there.
 fn is_about_to_get_files(member: &Member) -> bool {
     member.lacks_shared_files()
         && member.is_node_ready()

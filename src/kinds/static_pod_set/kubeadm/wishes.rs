@@ -14,7 +14,7 @@ pub(super) struct Wishes<'a> {
     /// A node's name and address stand as variables in these, so that nodes which differ in nothing else agree.
     pub by_node: Vec<(&'a NodeName, Settings)>,
     /// Whether anything is mounted that only the operator can bring to a node.
-    pub has_files: bool,
+    has_files: bool,
 }
 
 impl<'a> Wishes<'a> {
@@ -27,7 +27,7 @@ impl<'a> Wishes<'a> {
             facts.replace(&Reference::Name, NODE_NAME);
             facts.replace(&Reference::Ip, NODE_IP);
             let own = content.render(&facts, paths).ok()?.content.document;
-            let mut settings = Settings::of(&own.pod(Some(&stock_pod), paths).ok()?, component);
+            let mut settings = Settings::of(&own.pod_on_model(&stock_pod, paths).ok()?, component);
             for mount in settings.mounts.values_mut().flatten() {
                 share(mount, &own, document, paths);
             }

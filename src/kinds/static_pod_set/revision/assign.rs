@@ -32,10 +32,10 @@ pub(crate) fn assign(
         let is_new = kept.desired_hash.is_none();
         let start = Start::Assignment { latest: Some(latest), is_within_cap: within_cap.contains(name) };
         let revision = match may_start(rules, entry, start) {
-            // kubeadm may be joining it, and waiting for a pod that mounts this revision's files.
-            Ok(()) if is_new => status.carriage.carried_revision.filter(|it| Some(*it) == newcomers).or(Some(latest)),
+            Ok(()) if is_new => carried(seen, entry, latest).or(Some(latest)),
             Ok(()) => Some(latest),
-            Err(Blocker::Skipped) => None,
+            Err(Blocker::Skipped) => Some(latest)
+                .filter(|_| is_new && has_pod_to_meet(seen, entry) && rules.may_spread(Some(latest)).is_ok()),
             // Its pod counts in the budget only once it has been staged. The cap then holds it back.
             Err(Blocker::Capped) if is_new && newcomers.is_none() && seen.set.spec.overlay.is_some() => Some(latest),
             // What the owner has written anew is no revision.
@@ -65,6 +65,27 @@ pub(crate) fn assign(
         plan.nodes.insert(name.clone(), desire);
     }
     is_complete.then_some(problems)
+}
+
+/// The revision for a new node to begin with, since kubeadm may be joining it and waiting for a pod that mounts that
+/// one's files. A node that cannot have it goes straight to the latest, which may be what cures that.
+fn carried(seen: &SetSnapshot, entry: &NodeStatus, latest: Revision) -> Option<Revision> {
+    let status = seen.set.status();
+    let revision =
+        status.carriage.carried_revision.filter(|carried| Some(*carried) == status.progress.stable_revision)?;
+    let setback = entry.installation.attempt.as_ref().and_then(|attempt| attempt.setback.as_ref());
+    let fits = |content: &Content| {
+        seen.node_of(entry).is_some_and(|node| content.hash_for(&node.facts(&content.document)).is_ok())
+    };
+    let is_passed = entry.desire.desired_revision == Some(latest) || setback.is_some_and(|it| it.reason.is_preflight());
+    (!is_passed && seen.content(revision).map_or(seen.stored.is_unread(revision), fits)).then_some(revision)
+}
+
+/// Whether an overlay must stage on a node that it will not update, for the pod there to count in the budget.
+fn has_pod_to_meet(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
+    seen.set.spec.overlay.is_some()
+        && entry.membership.node_ready == Some(true)
+        && seen.pods_with(Role::Operand).any(|mirror| mirror.node == entry.node_name)
 }
 
 /// The nodes that `maxUpdated` has room for.
