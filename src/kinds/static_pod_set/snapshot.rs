@@ -41,6 +41,8 @@ pub struct SetSnapshot {
     pub fleet: Fleet,
     /// kubeadm's configuration, which is read only for a set that has one of its pods.
     pub kubeadm: Lookup<Arc<ConfigView>>,
+    /// The Nodes on which kubeadm runs the pod, and that the selector leaves out.
+    pub outsiders: Vec<NodeName>,
     /// Until when each node may be without its own API server.
     pub api_restarts: BTreeMap<NodeName, Moment>,
 }
@@ -145,6 +147,7 @@ impl Kind for SetSnapshot {
                 None if config.synced => Lookup::Absent,
                 None => Lookup::Unread,
             },
+            outsiders: Vec::new(),
             api_restarts: owner::api_restarts(world.all(&SETS).values()),
             now,
             set: set.clone(),
@@ -162,9 +165,17 @@ impl Kind for SetSnapshot {
         if blind.visibility != Visibility::Visible {
             return Some(blind);
         }
-        let pods = world.within(&PODS, namespace).select(|pod| pod.owner.is(&*set));
+        let pods: Vec<Arc<PodView>> = world.within(&PODS, namespace).select(|pod| pod.owner.is(&*set)).collect();
+        // A deleted Node's mirror pod stays for a while.
+        let hosts = pods
+            .iter()
+            .filter(|pod| pod.kubeadm_spec.is_some())
+            .filter_map(|pod| world.all(&NODES).get(pod.node.as_str()));
+        let outsiders =
+            hosts.filter(|node| !set.spec.node_selector.matches(&node.labels)).map(|node| node.name.clone());
         Some(Self {
-            pods: pods.map(|pod| (pod.name.clone(), pod)).collect(),
+            outsiders: outsiders.collect(),
+            pods: pods.into_iter().map(|pod| (pod.name.clone(), pod)).collect(),
             stored: StoredObjects::take(world, (&*set).into()),
             live_snapshots: secrets_of(world, &*set, &live_secret(set.name(), &ContentHash::default())),
             budget: world.within(&BUDGETS, namespace).shared(&budget_name(&set)),

@@ -167,3 +167,20 @@ fn a_patch_of_what_only_the_node_has_keeps_nothing_from_being_carried() {
     rig.kubeadm(Newer);
     assert!(rig.flag(KEY).is_some());
 }
+
+#[test]
+fn a_set_of_some_nodes_adds_no_entries_but_leaves_none_to_go_stale() {
+    let mut rig = Rig::new(API);
+    let theirs = rig.config.clone();
+    rig.outsiders.push("node-2".into());
+    let said = rig.apply(encrypting());
+    assert!(rig.config == theirs && !said.is_true() && said.message.contains("also for node-2"), "{said:?}");
+    let outsiders = std::mem::take(&mut rig.outsiders);
+    rig.carry();
+
+    rig.outsiders = outsiders;
+    rig.spec["ejectTo"] = json!("/etc/api");
+    assert!(rig.carry().is_true());
+    let text = rig.config.to_string();
+    assert!(text.contains(KEY) && text.contains("/etc/api/overlay-etc-keys") && !text.contains("static"), "{text}");
+}

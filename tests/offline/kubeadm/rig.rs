@@ -38,6 +38,8 @@ pub struct Rig {
     pub spec: Value,
     pub inputs: Value,
     pub runs_kubeadm: bool,
+    /// Control-plane nodes that the set does not select.
+    pub outsiders: Vec<NodeName>,
     root: TempDir,
     clock: Cell<u64>,
 }
@@ -61,7 +63,17 @@ impl Rig {
             fs::create_dir(root.path().join(name)).unwrap();
         }
         let inputs = json!({"keys": {"config.yaml": "one"}});
-        Self { name, number, config, spec: Value::Null, inputs, runs_kubeadm: false, root, clock: Cell::new(0) }
+        Self {
+            name,
+            number,
+            config,
+            spec: Value::Null,
+            inputs,
+            runs_kubeadm: false,
+            outsiders: Vec::new(),
+            root,
+            clock: Cell::new(0),
+        }
     }
 
     /// `node-2` of the same cluster.
@@ -244,6 +256,7 @@ impl Rig {
             .with(PODS.query("kube-system"), mirror, |pod| pod.name.clone())
             .synced();
         let mut seen = SetSnapshot::take(&world, Arc::new(set), Moment(0)).unwrap();
+        seen.outsiders.clone_from(&self.outsiders);
         let config = Config::parse(&self.config.to_string());
         seen.kubeadm = Lookup::Found(Arc::new(ConfigView { resource_version: "1".into(), config }));
         let mark = RevisionMark {

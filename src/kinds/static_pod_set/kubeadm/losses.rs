@@ -14,7 +14,7 @@ pub(super) fn list(
     wishes: &Wishes,
     config: &Config,
     component: Component,
-    outsiders: &[&NodeName],
+    outsiders: &[NodeName],
 ) -> Vec<(&'static str, String)> {
     let name = component.name();
     let written = Settings::of(&spell_out(&config.pod(component), component, NODE_NAME, NODE_IP), component);

@@ -13,8 +13,7 @@ use self::wishes::Wishes;
 use super::member::Member;
 use super::{ConfigView, SetSnapshot};
 use crate::api::conditions::{AS_EXPECTED, KUBEADM_DEGRADED, KUBEADM_UPGRADEABLE};
-use crate::api::labels::Role;
-use crate::api::{Carriage, ManagementState, NodeName};
+use crate::api::{Carriage, ManagementState};
 use crate::common::Visibility;
 use crate::common::revisions::Lookup;
 use crate::engine::{Plan, Reconciler, Request, Verb};
@@ -66,13 +65,14 @@ fn carry(seen: &SetSnapshot, component: Component, config: &Config, version: &st
         return;
     }
     let wishes = stable.and_then(|stable| Wishes::of(&members, seen.content(stable)?, &bare, component));
-    let outsiders = outsiders(seen, &members);
+    // The configuration is every control-plane node's. Entries that are there already must not go stale all the same,
+    // and a node that is joining is no member yet.
+    let may_write = seen.outsiders.is_empty() || config.receipt(component).is_some();
     let is_managed = seen.set.management_state() == ManagementState::Managed;
     let wanted = match (seen.set.management_state(), &wishes) {
         (ManagementState::Removed, _) if seen.set.spec.eject_to.is_none() => Some(bare),
         (ManagementState::Managed, Some(_)) if members.iter().any(is_about_to_get_files) => None,
-        // The configuration is every control-plane node's. One that is joining is no member yet, so nothing goes either.
-        (ManagementState::Managed, Some(wishes)) if outsiders.is_empty() => Some(wishes.carried_by(&bare)),
+        (ManagementState::Managed, Some(wishes)) if may_write => Some(wishes.carried_by(&bare)),
         _ => Some(config.clone()),
     };
     match wanted.as_ref().filter(|wanted| *wanted != config).map(Config::text) {
@@ -99,7 +99,7 @@ fn carry(seen: &SetSnapshot, component: Component, config: &Config, version: &st
         return plan.withdraw(KUBEADM_UPGRADEABLE);
     }
     let losses = match (&wishes, stable) {
-        (Some(wishes), _) => losses::list(&members, wishes, config, component, &outsiders),
+        (Some(wishes), _) => losses::list(&members, wishes, config, component, &seen.outsiders),
         (None, Some(stable)) if !members.is_empty() => {
             vec![("NotCarried", format!("revision {stable} cannot be read, so kubeadm may lack it; make a new one"))]
         }
@@ -112,12 +112,6 @@ fn carry(seen: &SetSnapshot, component: Component, config: &Config, version: &st
         }
         None => plan.condition(KUBEADM_UPGRADEABLE, true, AS_EXPECTED, ""),
     }
-}
-
-/// The nodes on which kubeadm runs the pod, and that the set has no say on.
-fn outsiders<'a>(seen: &'a SetSnapshot, members: &[Member]) -> Vec<&'a NodeName> {
-    let mirrors = seen.pods_with(Role::Operand).filter(|mirror| mirror.kubeadm_spec.is_some());
-    mirrors.map(|mirror| &mirror.node).filter(|node| members.iter().all(|member| member.name() != *node)).collect()
 }
 
 /// Until it has them, a manifest that mounted them would not start there.
