@@ -109,7 +109,9 @@ impl Feed<'_> {
                         if query.form == Form::Discovered && is_hopeless {
                             return trouble;
                         }
-                        if code == Some(403) && (last_list.is_none() || lasts) {
+                        // A server that lacks its encryption key answers every list of Secrets with 500.
+                        let is_unlistable = code == Some(500) && last_list.is_none();
+                        if is_unlistable || (code == Some(403) && (last_list.is_none() || lasts)) {
                             cache.report(query, trouble);
                         }
                         tokio::time::sleep(self.retries.next().unwrap_or(FIRST_RETRY)).await;

@@ -15,7 +15,8 @@ pub use self::queries::{InputObject, RevisionContent, concerns, fetches, input_q
 pub use self::stored::{Lookup, StoredObjects, StoredRevision, secrets_of};
 use super::Visibility;
 use crate::api::conditions::{
-    AS_EXPECTED, CONFIG_OBSERVATION_DEGRADED, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING, urgent,
+    AS_EXPECTED, CONFIG_OBSERVATION_DEGRADED, REQUEST_FAILED, REVISION_CONTROLLER_DEGRADED,
+    REVISION_CONTROLLER_PROGRESSING, urgent,
 };
 use crate::api::{ManagementState, Moment, Observation, Publication};
 use crate::engine::{Answers, Kind, Plan, Reconciler, Snapshot};
@@ -83,7 +84,7 @@ pub fn plan<R: Publisher>(seen: &R::Snapshot, memory: &Drafts, plan: &mut Plan<R
         plan.publication().publishing_since = None;
         plan.condition(REVISION_CONTROLLER_PROGRESSING, false, AS_EXPECTED, "");
         plan.problems(REVISION_CONTROLLER_DEGRADED, problems);
-        if plan.obstacle.is_none() && *seen.visibility() == Visibility::Visible {
+        if plan.obstacle.is_none() && *seen.visibility() == Visibility::Visible && !seen.stored().is_blind {
             plan.warn_if_new(REVISION_CONTROLLER_DEGRADED, urgent::INVALID_INPUT);
         }
     }
@@ -110,8 +111,10 @@ fn make<R: Publisher>(seen: &R::Snapshot, memory: &Drafts, plan: &mut Plan<R>) -
         observe::report(seen, plan, &[]);
         return Some(Vec::new());
     }
+    // Told as a problem, so that the installer goes on: it may be what mends the API server.
     if seen.stored().is_blind {
-        return None;
+        let message = "cannot list Secrets, so no revision is made; an API server may have lost its encryption key";
+        return Some(vec![(REQUEST_FAILED, message.into())]);
     }
     let values = observe::observe(seen, plan);
     let (published, fresh) = publish::publish(seen, values.as_ref(), memory, plan);
