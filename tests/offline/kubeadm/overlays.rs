@@ -182,3 +182,19 @@ fn an_edit_of_what_kubeadm_wrote_is_still_an_edit() {
     rig.apply(json!({"overlay": {}}));
     assert!(rig.flag(KEY).is_none() && rig.flag("event-ttl").is_some() && !rig.text().contains("/etc/keys"));
 }
+
+#[test]
+fn a_pod_that_moves_on_or_off_loopback_does_not_wait_for_its_peers_ports() {
+    let mut rig = Rig::new("kube-scheduler");
+    let permit = json!({"budget": {"peers": [{"node": "node-2", "kubelet": "10.0.0.2:10250"}], "needed": 1}});
+    for (flags, proceeds) in [
+        (json!({"bind-address": "0.0.0.0"}), true),
+        (json!({"bind-address": "0.0.0.0", "v": 1}), false),
+        (json!({"v": 1}), true),
+    ] {
+        rig.spec = json!({"overlay": {"flags": flags}});
+        let outcome = rig.update_with(false, &permit).outcome;
+        let expected = if proceeds { Outcome::Concluded } else { Outcome::PeersSilent(vec!["node-2".into()]) };
+        assert_eq!(outcome, expected, "{flags}");
+    }
+}

@@ -304,8 +304,9 @@ impl Host for Rig {
         None
     }
 
-    fn silent_peers(&self, _: &[Peer], _: &[u16]) -> Vec<NodeName> {
-        Vec::new()
+    /// Their pods listen on loopback, so only their kubelets answer.
+    fn silent_peers(&self, peers: &[Peer], ports: &[u16]) -> Vec<NodeName> {
+        peers.iter().filter(|_| !ports.is_empty()).map(|peer| peer.node.clone()).collect()
     }
 
     fn kubelet_started(&self) -> Option<BootTime> {
