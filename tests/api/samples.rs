@@ -1,4 +1,4 @@
-//! What format version 1 looks like on disks and in clusters. Every later release must read these files as they are.
+//! What each format version looks like on disks and in clusters. Every later release must read these files as they are.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -76,6 +76,18 @@ fn a_revision_is_read_whole_and_keeps_its_hashes() {
     let rendered = content.render(&facts, &Paths::default()).unwrap();
     assert_eq!(json!(rendered.hash), expected["nodeHash"]);
     assert_eq!(rendered.pod, expected["pod"]);
+}
+
+#[test]
+fn an_overlay_and_the_base_on_its_node_are_read_whole() {
+    let (revision, state) = (include_str!("../samples/v2/revision.json"), include_str!("../samples/v2/state.json"));
+    let content = Content::decode(|_| Some(revision.into())).unwrap();
+    assert!(is_kept(&parse(revision), &json!(content.document)));
+    assert_eq!(json!(content.document.hash()), "eaac6c09396a89ae");
+    let facts: Facts = serde_json::from_value(json!({"node.name": "node-1"})).unwrap();
+    assert_eq!(json!(content.hash_for(&facts).unwrap()), parse(state)["lastGood"]["hash"]);
+    let rewritten = NodeState::decode("state.json", state.as_bytes()).unwrap().encode();
+    assert!(is_kept(&parse(state), &parse(&rewritten)), "{rewritten}");
 }
 
 #[test]

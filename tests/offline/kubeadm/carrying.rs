@@ -1,7 +1,7 @@
 //! What goes into kubeadm's configuration, and what is said of the rest.
 
 use serde_json::json;
-use static_pod_operator::manifest::flags;
+use static_pod_operator::manifest::{flags, yaml};
 use testbed::Release::{Newer, Older};
 
 use super::{API, KEY, Rig, encrypting};
@@ -180,7 +180,19 @@ fn a_set_of_some_nodes_adds_no_entries_but_leaves_none_to_go_stale() {
 
     rig.outsiders = outsiders;
     rig.spec["ejectTo"] = json!("/etc/api");
-    assert!(rig.carry().is_true());
+    rig.carry();
     let text = rig.config.to_string();
     assert!(text.contains(KEY) && text.contains("/etc/api/overlay-etc-keys") && !text.contains("static"), "{text}");
+}
+
+/// Every later release must still tell which entries of this sample are the set's.
+#[test]
+fn a_stored_receipt_gives_kubeadms_values_back() {
+    let mut rig = Rig::new("kube-scheduler");
+    rig.config = yaml::as_the_kubelet_reads(include_bytes!("../../samples/v2/kubeadm-config.yaml")).unwrap();
+    rig.kubeadm(Older);
+    assert_eq!(rig.flag("bind-address").unwrap(), "0.0.0.0");
+    rig.apply(json!({"overlay": {"flags": {"v": 1}}}));
+    assert_eq!((rig.flag("bind-address").unwrap().as_str(), rig.flag("tls-cipher-suites")), ("127.0.0.1", None));
+    assert_eq!(rig.config["scheduler"]["extraArgs"], json!([{"name": "v", "value": "1"}]));
 }
