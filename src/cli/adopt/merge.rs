@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{facts_of, written_set};
 use crate::api::{ContentHash, StaticPodSet, StaticPodSetSpec};
 use crate::common::NodeView;
+use crate::kubeadm::Component;
 use crate::manifest::expand::expand;
 use crate::manifest::merge::Merger;
 use crate::manifest::{Manifest, patch, template_of};
@@ -52,10 +53,13 @@ pub fn merge(set: &StaticPodSet, changes: &[ChangedManifest]) -> Merged {
     }
     // A file is released only if the set now has its images, so that applying the output can downgrade nothing.
     let mut fingerprints = BTreeSet::<ContentHash>::new();
-    for (ChangedManifest { node, changed, .. }, facts) in changes.iter().zip(&answers) {
+    for (ChangedManifest { node, base, changed }, facts) in changes.iter().zip(&answers) {
         let ours = Manifest::from(expand(&patched(&spec.template, &spec, node), facts).unwrap_or_default());
         let theirs = Manifest::from(changed.clone());
-        match theirs.images().find(|(image, _)| !ours.images().any(|(other, _)| other == *image)) {
+        // A node keeps the image that it has from kubeadm by itself, whatever the template says.
+        let followed = Component::of(set).and(theirs.token()).map(|_| Manifest::from(base.clone()));
+        let kept = || followed.iter().chain([&ours]).flat_map(Manifest::images);
+        match theirs.images().find(|(image, _)| !kept().any(|(other, _)| other == *image)) {
             None => drop(fingerprints.insert(theirs.fingerprint())),
             Some((image, _)) => drop(conflicts.insert(format!(
                 "{} runs {image} and the set would not; put that image in the set, apply it, and merge again",
