@@ -223,6 +223,11 @@ impl Content {
         self.resolve(facts)?.into_rendered(paths)
     }
 
+    /// As [`Content::render`], for a node that has been told to run `hash`. `None` if the content does not give that.
+    pub fn render_as(&self, hash: &ContentHash, facts: &Facts, paths: &Paths) -> Result<Option<Rendered>, Invalid> {
+        Ok(Some(self.render(facts, paths)?).filter(|rendered| rendered.hash == *hash))
+    }
+
     /// For content that has nothing left that depends on the node.
     pub fn into_rendered(self, paths: &Paths) -> Result<Rendered, Invalid> {
         let pod = self.document.pod(None, paths).map_err(|problem| Invalid::new("spec.overlay", problem))?;

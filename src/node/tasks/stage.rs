@@ -70,11 +70,8 @@ fn render(
         return Ok(rendered.filter(|rendered| rendered.hash == *hash));
     }
     let content = content.ok_or_else(|| unusable("it was not delivered".into()))?;
-    let rendered = content.render(&payload.facts, paths).map_err(|error| unusable(error.to_string()))?;
-    if rendered.hash != *hash {
-        return Err(unusable(format!("its hash is {}, not {hash}", rendered.hash)));
-    }
-    Ok(Some(rendered))
+    let rendered = content.render_as(hash, &payload.facts, paths).map_err(|error| unusable(error.to_string()))?;
+    rendered.map(Some).ok_or_else(|| unusable(format!("its hash is not {hash}")))
 }
 
 /// Writes the files that lie outside the revision's directory. A pod that kubeadm has written may be waiting for them,
