@@ -21,7 +21,8 @@ pub struct Attempt {
     /// Whether the node has had that content before, and is to run it again from its own disk, with no Secret.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub restoring: bool,
-    /// Staging writes the files and checks the node. Pulling fetches images. Staged waits for its turn. Claimed
+    /// Staging writes the files and checks the node. Pulling fetches images, and asks the kubelet whether it
+    /// would admit the pod. Staged waits for its turn. Claimed
     /// evicts the guard. Committing swaps the manifest and awaits the verdict. Waiting backs off after a setback.
     pub phase: Phase,
     /// When the phase began.
@@ -35,6 +36,9 @@ pub struct Attempt {
     /// The images that the kubelet was asked to pull.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
+    /// What the new pod asks of the kubelet beyond the running one, as JSON. The pod that pulls asks the same.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<String>,
     /// Peers that this node could not reach. They count as alive only once they have renewed their Leases twice.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub silent_peers: Vec<NodeName>,
@@ -51,7 +55,7 @@ pub struct Attempt {
 pub enum Phase {
     /// The files are being written, and the node checked.
     Staging,
-    /// The kubelet is fetching the images.
+    /// The kubelet is fetching the images, or judging what the pod asks for.
     Pulling,
     /// The node is prepared, and waits for its turn.
     Staged,
@@ -133,6 +137,10 @@ pub enum Refusal {
     DiskFull,
     /// An image is not on the node.
     ImageMissing,
+    /// The kubelet would not run the pod, or only by evicting another.
+    NotAdmissible,
+    /// The kubelet runs as many pods as it may.
+    NoPodSlot,
     /// The watchdog did not start, so nothing could have undone the swap.
     WatchdogNotStarted,
     /// An overlay has no manifest to change, or does not fit the one that is there.
@@ -147,11 +155,18 @@ pub enum Refusal {
     NodeChanged,
 }
 
+impl Refusal {
+    /// The message of `NoPodSlot`, which both the node and the kubelet may find.
+    pub(crate) const NO_SLOT: &str =
+        "too few free pod slots; it waits for two, rather than evict anything. Move a pod, or raise maxPods";
+}
+
 impl SetbackReason {
     /// Whether staging finds it, and only a person can put it right.
     pub(crate) fn is_preflight(&self) -> bool {
         use Refusal::{
-            DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing, OverlayUnfit,
+            DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing, NoPodSlot,
+            NotAdmissible, OverlayUnfit,
         };
         matches!(
             self,
@@ -162,6 +177,8 @@ impl SetbackReason {
                     | HostPathMissing
                     | DiskFull
                     | ImageMissing
+                    | NotAdmissible
+                    | NoPodSlot
                     | OverlayUnfit
             )
         )

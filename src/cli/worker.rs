@@ -1,10 +1,12 @@
 //! The process inside a node-side pod.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Write};
 use std::path::Path;
 use std::task::Poll;
 use std::time::Duration;
 
+use rustix::fs::{FallocateFlags, fallocate};
 use tracing::{info, warn};
 
 use super::Outcome;
@@ -32,6 +34,8 @@ pub(super) fn check() -> Outcome {
 }
 
 pub(super) fn work() -> Outcome {
+    // The disk may be full by the time that there is something to report. Not every file system can promise room.
+    let _ = open_report().map(|file| fallocate(file, FallocateFlags::KEEP_SIZE, 0, Report::MOST_BYTES as u64));
     with_node(|node, task| match task {
         Task::Stage(order) => {
             let content = order.payload.as_ref().filter(|payload| !payload.local).map(|_| delivered()).transpose();
@@ -79,9 +83,18 @@ fn persist<T>(pace: Duration, mut step: impl FnMut() -> Result<Poll<T>, Error>) 
     })
 }
 
+/// Truncating it would give up its room.
+fn open_report() -> io::Result<File> {
+    File::options().write(true).open(TERMINATION_LOG)
+}
+
 fn report(result: Result<Report, Error>) -> Outcome {
     let report = result.as_ref().map_or_else(Report::of_error, Report::clone);
     info!(outcome = ?report.outcome, standing = ?report.standing, "done");
-    fs::write(TERMINATION_LOG, report.encode()).map_err(|error| format!("cannot write {TERMINATION_LOG}: {error}"))?;
+    let written = open_report().and_then(|mut file| {
+        let text = report.encode();
+        file.write_all(text.as_bytes()).and_then(|()| file.set_len(text.len() as u64))
+    });
+    written.map_err(|error| format!("cannot write {TERMINATION_LOG}: {error}"))?;
     Ok(result.map(drop)?)
 }

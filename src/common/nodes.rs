@@ -23,6 +23,8 @@ pub struct NodeView {
     /// The first InternalIP.
     pub ip: Option<IpAddr>,
     pub kubelet_port: u16,
+    /// How many pods its kubelet takes.
+    pub most_pods: Option<usize>,
     pub boot_id: String,
     pub ready: bool,
     pub cordoned: bool,
@@ -41,6 +43,7 @@ impl From<Node> for NodeView {
             annotations: node.metadata.annotations.unwrap_or_default(),
             ip: address.and_then(|address| address.address.parse().ok()),
             kubelet_port: endpoint.and_then(|endpoint| endpoint.port.try_into().ok()).unwrap_or(0),
+            most_pods: status.allocatable.and_then(|all| all.get("pods")?.0.replace('k', "000").parse().ok()),
             boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
             ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
             cordoned: spec.unschedulable == Some(true),
@@ -52,6 +55,11 @@ impl From<Node> for NodeView {
 impl NodeView {
     pub fn kubelet(&self) -> Option<SocketAddr> {
         Some(SocketAddr::new(self.ip?, self.kubelet_port))
+    }
+
+    /// Whether its kubelet is short of something, and so evicts or refuses all but critical pods.
+    pub fn is_under_pressure(&self) -> bool {
+        self.taints.iter().any(|taint| taint.key.starts_with("node.kubernetes.io/") && taint.key.ends_with("-pressure"))
     }
 
     pub fn answer(&self, reference: &Reference) -> Option<String> {

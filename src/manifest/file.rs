@@ -40,6 +40,13 @@ impl ManifestFile {
         }
     }
 
+    /// For a file that cannot be read: whether it has a line that would give something this name.
+    pub(crate) fn may_name(&self, name: &str) -> bool {
+        let words =
+            self.text.split(|c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c)).filter(|it| !it.is_empty());
+        words.clone().zip(words.skip(1)).any(|pair| pair == ("name", name))
+    }
+
     /// Whether a file of `text` would be the same to the kubelet. A new comment or layout is no edit.
     pub(crate) fn says(&self, text: &str) -> bool {
         self.text == text || (self.manifest.is_some() && Manifest::parse(text.as_bytes()) == self.manifest)

@@ -5,28 +5,12 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Ownership;
-use super::container::items;
+use super::container::{self, items};
+use super::{Ownership, Service};
 use crate::api::{ContentHash, Token, labels};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Manifest(Value);
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Probe {
-    pub action: ProbeAction,
-    /// Unset for the pod's own address.
-    pub host: Option<String>,
-    pub timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum ProbeAction {
-    Http { port: u16, path: String, tls: bool, headers: Vec<(String, String)> },
-    Tcp { port: u16 },
-    Grpc { port: u16, service: String },
-    Exec { command: Vec<String> },
-}
 
 impl Manifest {
     /// Reads JSON or YAML. `None` if it is not a mapping.
@@ -66,7 +50,7 @@ impl Manifest {
     }
 
     /// By its marks alone, and so never [`Ownership::Adopted`].
-    pub(super) fn ownership(&self, set: &str) -> Ownership {
+    pub(crate) fn ownership(&self, set: &str) -> Ownership {
         let is_intact = || self.0["metadata"]["annotations"][labels::SEAL] == self.fingerprint().as_str();
         match self.hash(set) {
             Some(hash) if is_intact() => Ownership::Sealed(hash),
@@ -101,20 +85,32 @@ impl Manifest {
         Duration::from_secs(self.0["spec"]["terminationGracePeriodSeconds"].as_u64().unwrap_or(30))
     }
 
-    /// The containers that run for as long as the pod does, each with the probe that says whether it is healthy.
-    pub fn services(&self) -> impl Iterator<Item = (&str, Option<Probe>)> {
+    /// All but the init containers that end before these start.
+    pub fn services(&self) -> impl Iterator<Item = Service<'_>> {
         let sidecars = self.list("initContainers").filter(|container| container["restartPolicy"] == "Always");
-        sidecars.chain(self.list("containers")).map(|container| (text(&container["name"]), probe_of(container)))
+        sidecars.chain(self.list("containers")).map(Service::of)
     }
 
-    /// Each container's image, and whether the kubelet asks the registry for it at every start.
-    pub fn images(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.list("initContainers").chain(self.list("containers")).map(|container| {
-            let image = text(&container["image"]);
-            let name = image.rsplit('/').next().unwrap_or(image);
-            let floats = !name.contains(':') || name.ends_with(":latest");
-            (image, container["imagePullPolicy"].as_str().map_or(floats, |policy| policy == "Always"))
-        })
+    /// Init containers first.
+    pub(crate) fn containers(&self) -> impl Iterator<Item = &Value> {
+        self.list("initContainers").chain(self.list("containers"))
+    }
+
+    /// Whether the kubelet makes all of its containers in one go, with nothing to wait for in between.
+    pub(crate) fn starts_at_once(&self) -> bool {
+        self.list("initContainers").next().is_none()
+            && self.containers().all(|container| container["lifecycle"]["postStart"].is_null())
+    }
+
+    /// Each path of the node that is mounted with no check of its type, and whether the mount is read-only. Where
+    /// there is nothing, the container gets a new directory.
+    pub(crate) fn unchecked_mounts(&self) -> impl Iterator<Item = (String, bool)> {
+        let is_unchecked = |mount: &&Value| {
+            text(&container::volume(&self.0, mount)["hostPath"]["type"]).is_empty()
+                || !text(&mount["subPath"]).is_empty()
+        };
+        let mounts = self.containers().flat_map(|container| items(&container["volumeMounts"])).filter(is_unchecked);
+        mounts.filter_map(|mount| Some((container::host_path(&self.0, mount)?, mount["readOnly"] == true)))
     }
 
     /// Each `hostPath`, with its type.
@@ -134,14 +130,9 @@ impl Manifest {
     pub(crate) fn public_ports(&self) -> impl Iterator<Item = u16> {
         let is_loopback = |host: &str| host == "localhost" || host == "::1" || host.starts_with("127.");
         self.services()
-            .filter_map(|(_, probe)| probe.filter(|_| self.0["spec"]["hostNetwork"] == true))
+            .filter_map(|service| service.telling_probe().filter(|_| self.0["spec"]["hostNetwork"] == true).cloned())
             .filter(move |probe| !probe.host.as_deref().is_some_and(is_loopback))
-            .filter_map(|probe| match probe.action {
-                ProbeAction::Http { port, .. } | ProbeAction::Tcp { port } | ProbeAction::Grpc { port, .. } => {
-                    Some(port)
-                }
-                ProbeAction::Exec { .. } => None,
-            })
+            .filter_map(|probe| probe.port())
     }
 
     pub(super) fn list(&self, key: &str) -> impl Iterator<Item = &Value> + use<'_> {
@@ -171,52 +162,7 @@ pub(crate) fn fill_priority(spec: &mut Value) {
     }
 }
 
-fn probe_of(container: &Value) -> Option<Probe> {
-    let probe = ["readinessProbe", "startupProbe", "livenessProbe"]
-        .iter()
-        .map(|key| &container[key])
-        .find(|p| p.is_object())?;
-    let (kind, handler) = ["httpGet", "tcpSocket", "grpc", "exec"]
-        .iter()
-        .map(|kind| (*kind, &probe[kind]))
-        .find(|(_, h)| h.is_object())?;
-    // A name that matches no port gives port 0, on which the probe fails, as the kubelet's does.
-    let named =
-        items(&container["ports"]).find(|port| port["name"] == handler["port"]).map(|port| &port["containerPort"]);
-    let port = named.unwrap_or(&handler["port"]).as_u64().and_then(|port| port.try_into().ok()).unwrap_or(0);
-    let action = match kind {
-        "httpGet" => ProbeAction::Http {
-            port,
-            path: format!("/{}", text(&handler["path"]).trim_start_matches('/')),
-            tls: handler["scheme"] == "HTTPS",
-            headers: items(&handler["httpHeaders"])
-                .map(|h| (text(&h["name"]).into(), text(&h["value"]).into()))
-                .collect(),
-        },
-        "tcpSocket" => ProbeAction::Tcp { port },
-        "grpc" => ProbeAction::Grpc { port, service: text(&handler["service"]).into() },
-        _ => ProbeAction::Exec {
-            command: items(&handler["command"]).map(|word| with_variables(text(word), container)).collect(),
-        },
-    };
-    Some(Probe {
-        action,
-        host: handler["host"].as_str().filter(|host| !host.is_empty()).map(String::from),
-        timeout: Duration::from_secs(probe["timeoutSeconds"].as_u64().unwrap_or(1).max(1)),
-    })
-}
-
-/// The kubelet replaces `$(NAME)` in an exec probe with the container's literal variables.
-fn with_variables(word: &str, container: &Value) -> String {
-    let parts = word.split("$$").map(|part| {
-        items(&container["env"]).fold(part.to_owned(), |part, variable| {
-            part.replace(&format!("$({})", text(&variable["name"])), text(&variable["value"]))
-        })
-    });
-    parts.collect::<Vec<_>>().join("$")
-}
-
-fn text(value: &Value) -> &str {
+pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
@@ -247,11 +193,11 @@ mod tests {
     }
 
     #[test]
-    fn readiness_outranks_startup_which_outranks_liveness() {
+    fn readiness_outranks_liveness_which_outranks_startup() {
         let tcp = |port: Value| json!({"tcpSocket": {"port": port}});
         let pod = Manifest::from(json!({"spec": {"hostNetwork": true, "containers": [
             {"readinessProbe": tcp(json!(1)), "startupProbe": tcp(json!(2)), "livenessProbe": tcp(json!(3))},
-            {"startupProbe": tcp(json!(2)), "livenessProbe": tcp(json!(3))},
+            {"startupProbe": tcp(json!(3)), "livenessProbe": tcp(json!(2))},
             {"livenessProbe": tcp(json!("web")), "ports": [{"containerPort": 9}, {"name": "web", "containerPort": 3}]},
             {"livenessProbe": {"tcpSocket": {"host": "127.0.0.1", "port": 4}}},
         ]}}));
@@ -270,15 +216,5 @@ mod tests {
         assert_eq!(mounting(&format!("/resources/other/{hash}/volumes/config")), []);
         assert_eq!(mounting("/resources/web/live/certs"), []);
         assert_eq!(mounted(json!({"metadata": {"annotations": {"note": path}}})), []);
-    }
-
-    #[test]
-    fn floating_tags_are_pulled_at_every_start() {
-        for (image, always) in
-            [("a", true), ("r:5000/a", true), ("a:latest", true), ("a:1", false), ("a@sha256:0", false)]
-        {
-            let pod = Manifest::from(json!({"spec": {"containers": [{"image": image}]}}));
-            assert_eq!(pod.images().collect::<Vec<_>>(), [(image, always)]);
-        }
     }
 }

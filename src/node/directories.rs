@@ -155,13 +155,13 @@ impl Directories<'_> {
     pub(super) fn damage(&self, hash: &ContentHash) -> Result<Vec<PathBuf>, Error> {
         let root = self.layout.directory(hash);
         let Some(document) = self.document(&root)? else { return Ok(vec![INDEX.into()]) };
-        let places: Vec<PathBuf> = document.files.iter().map(place).collect();
+        let places: BTreeSet<PathBuf> = document.files.iter().map(place).collect();
         let mut damaged: Vec<PathBuf> = self.manifest(hash)?.is_none().then(|| POD.into()).into_iter().collect();
-        for (file, path) in document.files.iter().zip(&places) {
-            if self.read(&root.join(path)).ok().flatten().is_none_or(|bytes| digest(&bytes) != file.digest)
-                || self.disk.mode(&root.join(path)).ok() != Some(access(&document, file).mode)
+        for (file, path) in document.files.iter().map(|file| (file, place(file))) {
+            if self.read(&root.join(&path)).ok().flatten().is_none_or(|bytes| digest(&bytes) != file.digest)
+                || self.disk.mode(&root.join(&path)).ok() != Some(access(&document, file).mode)
             {
-                damaged.push(path.clone());
+                damaged.push(path);
             }
         }
         for volume in document.volumes.iter().map(|volume| Path::new("volumes").join(volume)) {

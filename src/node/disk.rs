@@ -21,13 +21,17 @@ impl Access {
 
 /// One operation per method, none of them durable until [`Disk::sync`], so that a test can stop between any two.
 pub trait Disk {
-    /// `None` if there is no such file.
+    /// `None` if there is no such file. The error is `InvalidInput` for one that no kubelet would read.
     fn read(&self, path: &Path) -> io::Result<Option<Vec<u8>>>;
     /// The permission bits of a file that exists.
     fn mode(&self, path: &Path) -> io::Result<u32>;
+    /// Whether a file that exists belongs to root, or to whoever runs this program.
+    fn is_owned(&self, path: &Path) -> io::Result<bool>;
     /// The names in a directory, sorted; none if it does not exist.
     fn list(&self, directory: &Path) -> io::Result<Vec<String>>;
     fn write(&self, path: &Path, bytes: &[u8], access: Access) -> io::Result<()>;
+    /// Writes over the start of a file, which takes no new space.
+    fn overwrite(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
     /// Succeeds if the directory exists.
     fn create_dir(&self, path: &Path, mode: u32) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -35,11 +39,13 @@ pub trait Disk {
     fn link(&self, target: &Path, path: &Path) -> io::Result<()>;
     /// Removes a file or a whole tree. Succeeds if there is none.
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Succeeds, and does nothing, unless there is an empty directory.
+    fn remove_if_empty(&self, path: &Path) -> io::Result<()>;
     /// Makes a file's bytes, or a directory's names, durable. Succeeds if there is none.
     fn sync(&self, path: &Path) -> io::Result<()>;
     fn free_bytes(&self, directory: &Path) -> io::Result<u64>;
-    /// Waits for an exclusive lock on a directory.
-    fn lock(&self, directory: &Path) -> io::Result<Lock>;
+    /// Waits for an exclusive lock on a set's directory, which need not exist.
+    fn lock(&self, home: &Path) -> io::Result<Lock>;
 }
 
 /// Names the operation and the path in an error.

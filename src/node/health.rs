@@ -1,7 +1,52 @@
 //! Whether the pod of one particular manifest is healthy, judged on the node alone.
 
+use std::collections::BTreeSet;
+use std::time::Duration;
+
 use super::{Container, ContainerState, Error, Host, Sandbox};
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, Probe, ProbeKind, Restart, Service};
+
+/// A guard's own probe ends after this long, so a pod that is slower counts as down in any case.
+const CHECK_LIMIT: Duration = Duration::from_secs(20);
+/// What a busy kubelet may take to act on a probe's result.
+const KUBELET_LAG: Duration = Duration::from_secs(30);
+
+/// Why a pod is not healthy.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub(super) enum Ailment {
+    #[error("{0}")]
+    Unknown(String),
+    #[error("the kubelet has not stopped the previous pod")]
+    Crowded,
+    #[error("the kubelet has not started the pod")]
+    NoPod,
+    #[error("the kubelet has not created container {0}")]
+    NotCreated(String),
+    #[error("container {0} is not running")]
+    NotRunning(String),
+    #[error("container {0} has failed, and is not to be restarted")]
+    Ended(String),
+    #[error("container {} fails its {}: {why}", container.name, probe.kind)]
+    Probe { container: Box<Container>, probe: Box<Probe>, why: String },
+    #[error("it has not stayed healthy for {} s", .0.as_secs())]
+    Soaking(Duration),
+}
+
+/// Which probes a pod must pass.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standard {
+    /// It serves now.
+    Serving,
+    /// The kubelet will also leave it running.
+    Lasting,
+}
+
+/// Runs one pod's probes, time after time.
+pub(super) struct Examiner {
+    pub standard: Standard,
+    /// The containers that have passed their startup probes, which the kubelet then never runs again.
+    started: BTreeSet<String>,
+}
 
 /// The runtime's view of the static pod, divided by the manifest that each sandbox came from.
 pub(super) struct RunningPods {
@@ -20,24 +65,9 @@ impl RunningPods {
         Ok(Self { own: own.pop(), others })
     }
 
-    /// The ids of the running containers if the pod is healthy, so that a caller can notice a restart.
-    pub fn check(&self, host: &dyn Host, manifest: &Manifest) -> Result<Vec<String>, String> {
-        // On the host network the other pod could be the one that answers the probe.
-        if !self.others.is_empty() {
-            return Err("the kubelet has not stopped the previous pod".into());
-        }
-        let sandbox = self.own.as_ref().ok_or("the kubelet has not started the pod")?;
-        let mut running = Vec::new();
-        for (name, probe) in manifest.services() {
-            let container = sandbox.running().find(|container| container.name == name);
-            let container = container.ok_or_else(|| format!("container {name} is not running"))?;
-            if let Some(probe) = probe {
-                host.probe(sandbox, container, &probe)
-                    .map_err(|why| format!("container {name} fails its probe: {why}"))?;
-            }
-            running.push(container.id.clone());
-        }
-        Ok(running)
+    /// Whether the pod serves now.
+    pub fn check(&self, host: &dyn Host, manifest: &Manifest) -> Result<(), Ailment> {
+        Examiner::new(Standard::Serving).examine(host, manifest, self, CHECK_LIMIT).map(drop)
     }
 
     pub fn is_another_running(&self) -> bool {
@@ -46,6 +76,67 @@ impl RunningPods {
 
     pub fn containers(&self) -> impl DoubleEndedIterator<Item = &Container> {
         self.own.iter().flat_map(|sandbox| &sandbox.containers)
+    }
+}
+
+impl Examiner {
+    pub fn new(standard: Standard) -> Self {
+        Self { standard, started: BTreeSet::new() }
+    }
+
+    /// The ids of the lasting containers if the pod is healthy, so that a caller can notice a restart. All probes
+    /// together take no longer than `limit`.
+    pub fn examine(
+        &mut self,
+        host: &dyn Host,
+        manifest: &Manifest,
+        seen: &RunningPods,
+        limit: Duration,
+    ) -> Result<Vec<String>, Ailment> {
+        // On the host network the other pod could be the one that answers the probe.
+        if !seen.others.is_empty() {
+            return Err(Ailment::Crowded);
+        }
+        let (sandbox, began) = (seen.own.as_ref().ok_or(Ailment::NoPod)?, host.now());
+        let mut lasting = Vec::new();
+        for service in manifest.services() {
+            let Some(container) = running(host, sandbox, &service)? else { continue };
+            let is_asked =
+                |probe: &&Probe| self.standard == Standard::Lasting || service.telling_probe() == Some(probe);
+            for probe in service.probes.iter().filter(is_asked) {
+                let is_startup = probe.kind == ProbeKind::Startup;
+                // Had it never passed, the kubelet would have killed it by now.
+                let is_old =
+                    container.age.saturating_sub(probe.tolerance).saturating_sub(KUBELET_LAG) > manifest.grace_period();
+                if is_startup && (is_old || self.started.contains(&container.id)) {
+                    continue;
+                }
+                host.probe(sandbox, container, probe, limit.saturating_sub(host.now().since(&began))).map_err(
+                    |why| Ailment::Probe { container: container.clone().into(), probe: probe.clone().into(), why },
+                )?;
+                self.started.extend(is_startup.then(|| container.id.clone()));
+            }
+            lasting.extend((service.restart == Restart::Always).then(|| container.id.clone()));
+        }
+        match manifest.services().next() {
+            Some(first) if !sandbox.is_running() => Err(Ailment::NotRunning(first.name.into())),
+            _ => Ok(lasting),
+        }
+    }
+}
+
+/// `None` for a container that was meant to end, and has done so well.
+fn running<'a>(host: &dyn Host, sandbox: &'a Sandbox, service: &Service) -> Result<Option<&'a Container>, Ailment> {
+    let is_it = |container: &&Container| container.name == service.name;
+    if let Some(container) = sandbox.running().find(is_it) {
+        return Ok(Some(container));
+    }
+    let last = sandbox.containers.iter().rfind(is_it).ok_or_else(|| Ailment::NotCreated(service.name.into()))?;
+    let exit_code = || host.last_words(last)?.exit_code;
+    match (service.restart, (service.restart != Restart::Always).then(exit_code).flatten()) {
+        (_, Some(0)) => Ok(None),
+        (Restart::Never, Some(_)) => Err(Ailment::Ended(service.name.into())),
+        _ => Err(Ailment::NotRunning(service.name.into())),
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use crate::api::labels::Role;
 use crate::api::{NodeName, Token};
 use crate::manifest::Probe;
 use crate::protocol::Peer;
@@ -12,15 +13,23 @@ use crate::protocol::Peer;
 pub trait Host {
     /// Every sandbox of the set's static pod, stopped ones too.
     fn sandboxes(&self) -> Result<Vec<Sandbox>, Error>;
-    /// The error says why the probe failed. It never quotes the container's answer, which may hold a secret.
-    fn probe(&self, sandbox: &Sandbox, container: &Container, probe: &Probe) -> Result<(), String>;
+    /// Each other pod that takes up one of the kubelet's slots, with its role if it is one of the set's.
+    fn neighbours(&self) -> Result<Vec<Option<Role>>, Error>;
+    /// Whether the kubelet has admitted the pod of a manifest with this name. `None` if it does not say.
+    fn has_admitted(&self, name: &str) -> Option<bool>;
+    /// Takes no longer than `limit`. The error says why the probe failed. It never quotes the container's answer, which
+    /// may hold a secret.
+    fn probe(&self, sandbox: &Sandbox, container: &Container, probe: &Probe, limit: Duration) -> Result<(), String>;
     fn last_words(&self, container: &Container) -> Option<LastWords>;
-    fn has_image(&self, image: &str) -> Result<bool, Error>;
+    /// `None` if the node does not have it.
+    fn image_id(&self, image: &str) -> Result<Option<String>, Error>;
     fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<(), Error>;
     /// `None` if nothing is at that path of the node.
     fn path_kind(&self, path: &str) -> Option<PathKind>;
     /// A file of the node, with links followed as the node would follow them.
     fn read_file(&self, path: &str) -> Option<Vec<u8>>;
+    /// The content of the private files at or below these paths. `None` if there may be more than it could read.
+    fn private_files(&self, paths: &[String]) -> Option<Vec<Vec<u8>>>;
     /// The peers that accept a connection on none of `ports`, or, if there are none, on their kubelet's.
     fn silent_peers(&self, peers: &[Peer], ports: &[u16]) -> Vec<NodeName>;
     /// `None` if no process is called `kubelet`.
@@ -63,15 +72,19 @@ pub struct Sandbox {
     pub containers: Vec<Container>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Container {
     pub id: String,
     pub name: String,
     pub state: ContainerState,
+    /// Names the very image that it was made from, wherever its tag has moved since.
+    pub image: String,
+    pub age: Duration,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ContainerState {
+    #[default]
     Starting,
     Running,
     Exited,

@@ -5,6 +5,7 @@
 //! <manifestDir>/<set>.watchdog-<token>.yaml   during a swap
 //! <manifestDir>/.<set>.last-good              during a swap, so that falling back needs no free space
 //! <resourceDir>/<set>/state.json
+//! <resourceDir>/<set>/.verdict                during a swap, so that saying how it ended needs none either
 //! <resourceDir>/<set>/<hash>/                 pod.json, revision.json, volumes/<volume>/<path>
 //! <resourceDir>/<set>/live/<volume>/          the live volumes
 //! ```
@@ -65,6 +66,15 @@ impl Layout {
 
     pub(super) fn watchdog(&self, token: &Token) -> String {
         format!("{}.watchdog-{token}.yaml", self.set)
+    }
+
+    /// The name in that manifest.
+    pub(super) fn watchdog_pod(&self, token: &Token) -> String {
+        format!("{}-watchdog-{token}", self.set)
+    }
+
+    pub(super) fn reserve(&self) -> PathBuf {
+        self.home().join(".verdict")
     }
 
     /// Whether a file in the manifest directory is one of the helpers of a swap, or a draft.

@@ -9,9 +9,12 @@ mod directories;
 mod disk;
 mod health;
 mod host;
+mod last_words;
 mod layout;
 mod lineage;
 pub mod linux;
+mod precautions;
+mod probation;
 pub mod readyz;
 mod record;
 mod redact;
@@ -67,8 +70,15 @@ impl Node<'_> {
 
     /// The files that the kubelet reads: every one that is not hidden, whatever its extension.
     fn read_manifests(&self) -> Result<impl Iterator<Item = (String, ManifestFile)>, Error> {
-        let names = self.list_manifests()?.into_iter().filter(|name| !name.starts_with('.'));
-        Ok(names.filter_map(|name| self.read_manifest(&name).ok()?.map(|file| (name, file))))
+        let mut files = Vec::new();
+        for name in self.list_manifests()?.into_iter().filter(|name| !name.starts_with('.')) {
+            match self.read_manifest(&name) {
+                // The kubelet passes over the same.
+                Err(Error::File { source, .. }) if source.kind() == io::ErrorKind::InvalidInput => {}
+                read => files.extend(read?.map(|file| (name, file))),
+            }
+        }
+        Ok(files.into_iter())
     }
 
     fn list_manifests(&self) -> Result<Vec<String>, Error> {

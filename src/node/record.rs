@@ -60,6 +60,11 @@ impl ManifestRecord {
         self.previous_good.as_ref()
     }
 
+    /// The last good manifest, or `better` if that stands for it. An earlier swap may have ended since it was made.
+    pub(super) fn way_back<'a>(&'a self, better: Option<&'a Saved>) -> Option<&'a Saved> {
+        self.last_good().map(|good| better.filter(|better| better.hash == good.hash).unwrap_or(good))
+    }
+
     /// What a change to the file is measured from.
     pub(super) fn baseline(&self) -> Option<&Saved> {
         self.adopted.as_ref().or(self.last_good())
@@ -113,9 +118,9 @@ impl ManifestRecord {
         self.adopted = Some(saved);
     }
 
-    /// A manifest of ours has replaced the file.
-    pub(super) fn swapped(&mut self, may_fall_back: bool) {
-        self.adopted = None;
+    /// A manifest of ours has replaced the file. `way_back` may be a better way to write the last good one.
+    pub(super) fn swapped(&mut self, may_fall_back: bool, way_back: Option<Saved>) {
+        (self.adopted, self.last_good) = (None, self.way_back(way_back.as_ref()).cloned());
         if !may_fall_back {
             (self.last_good, self.previous_good) = (None, None);
         }
@@ -166,9 +171,9 @@ mod tests {
         let commented = format!("# a note\n{THEIRS}");
         assert_eq!(record.recognise(file(&commented)).ownership, Ownership::Adopted(hash.clone()));
         assert_eq!(record.recognise(file(&format!("{THEIRS}spec: {{}}\n"))).ownership, Ownership::Unmarked);
-        record.swapped(true);
+        record.swapped(true, None);
         assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Adopted(hash));
-        record.swapped(false);
+        record.swapped(false, None);
         assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Unmarked);
         assert_eq!(record.other_owners_text(), Some(THEIRS));
     }

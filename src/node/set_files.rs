@@ -12,6 +12,9 @@ use crate::api::{ContentHash, FailureOutcome, digest};
 use crate::manifest::{Manifest, ManifestFile, Ownership};
 use crate::protocol::{Order, Outcome, Refusal, Report, Standing, Task, pod};
 
+/// More than a verdict's message takes.
+const VERDICT_BYTES: usize = 16 << 10;
+
 /// The node's state and manifest, locked until this is dropped.
 pub struct SetFiles<'a> {
     node: &'a Node<'a>,
@@ -26,7 +29,7 @@ pub struct SetFiles<'a> {
 impl<'a> SetFiles<'a> {
     pub fn open(node: &'a Node<'a>) -> Result<Self, Error> {
         let (disk, layout) = (node.disk, &node.layout);
-        let lock = disk.lock(&layout.resources).at("lock", &layout.resources)?;
+        let lock = disk.lock(&layout.home()).at("lock", &layout.home())?;
         // The last holder may have died between a rename and its sync. Nothing is decided on what could be undone.
         for directory in [&layout.resources, &layout.home(), &layout.manifests] {
             disk.sync(directory).at("sync", directory)?;
@@ -88,8 +91,11 @@ impl<'a> SetFiles<'a> {
         if self.state != self.stored {
             self.directories().create_home()?;
             self.state.site = Some(site.clone());
-            disk.replace(&layout.state(), self.state.encode().as_bytes())?;
+            self.write_state()?;
             self.stored = self.state.clone();
+        }
+        if self.state.watched().next().is_none() {
+            disk.remove(&layout.reserve()).at("remove", &layout.reserve())?;
         }
         let present = self.node.list_manifests()?;
         let mut wanted = BTreeSet::new();
@@ -97,14 +103,31 @@ impl<'a> SetFiles<'a> {
             let name = layout.watchdog(&swap.token);
             if !present.contains(&name) {
                 let order = Order { site: site.clone(), task: Task::Watch(swap.token.clone()) };
+                let (parents, images) = (swap.precautions.parents(), &swap.precautions.images);
                 let watchdog =
-                    pod::for_order(&format!("{}-watchdog-{}", site.set, swap.token), &order, &swap.gate.image);
+                    pod::for_watch(&layout.watchdog_pod(&swap.token), &order, &swap.gate.image, &parents, images);
                 disk.replace(&layout.manifests.join(&name), format!("{:#}\n", serde_json::json!(watchdog)).as_bytes())?;
             }
             wanted.extend([layout.manifests.join(name), layout.spare()]);
         }
         let helpers = present.iter().filter(|name| layout.is_helper(name)).map(|name| layout.manifests.join(name));
         helpers.filter(|path| !wanted.contains(path)).try_for_each(|path| disk.remove_synced(&path))
+    }
+
+    /// On a full disk, a swap's verdict goes into the space that was set aside for it.
+    fn write_state(&self) -> Result<(), Error> {
+        let (disk, layout, state) = (self.node.disk, &self.node.layout, self.state.encode());
+        let (reserve, is_verdict) =
+            (layout.reserve(), self.stored.in_flight().is_some() && self.state.in_flight().is_none());
+        match disk.replace(&layout.state(), state.as_bytes()) {
+            Err(_)
+                if is_verdict
+                    && disk.overwrite(&reserve, state.as_bytes()).and_then(|()| disk.sync(&reserve)).is_ok() =>
+            {
+                disk.rename_synced(&reserve, &layout.state())
+            }
+            written => written,
+        }
     }
 
     pub(super) fn report(&mut self, outcome: Outcome) -> Result<Report, Error> {
@@ -126,10 +149,17 @@ impl<'a> SetFiles<'a> {
         self.decline(Outcome::refused(reason, message))
     }
 
+    /// Sets space aside for the verdict on this manifest. A good one adds it to the state, and a bad one a message.
+    pub(super) fn reserve(&self, manifest: &str) -> Result<(), Error> {
+        // Blanks may follow JSON.
+        let room = " ".repeat(self.state.encode().len() + 2 * manifest.len() + VERDICT_BYTES);
+        self.node.disk.replace(&self.node.layout.reserve(), room.as_bytes())
+    }
+
     /// Replaces the static pod's manifest, having first put the way back beside it.
-    pub(super) fn install(&mut self, manifest: &str) -> Result<(), Error> {
+    pub(super) fn install(&mut self, manifest: &str, way_back: Option<&Saved>) -> Result<(), Error> {
         let (disk, layout) = (self.node.disk, &self.node.layout);
-        if let Some(good) = self.state.record.last_good() {
+        if let Some(good) = self.state.record.way_back(way_back) {
             disk.replace(&layout.spare(), good.text.as_bytes())?;
         }
         disk.replace(&self.manifest_path(), manifest.as_bytes())?;
@@ -139,6 +169,23 @@ impl<'a> SetFiles<'a> {
     /// Whether the file is that copy, byte for byte.
     pub(super) fn holds(&self, saved: &Saved) -> bool {
         self.current.as_ref().is_some_and(|current| current.text == saved.text)
+    }
+
+    /// Whether someone other than root can write the manifest, and so run anything on the node. One that was taken
+    /// over may have belonged to its owner's account or group all along.
+    pub(super) fn is_exposed(&self) -> bool {
+        let (disk, path) = (self.node.disk, self.manifest_path());
+        let has_bits = |bits: u32| disk.mode(&path).is_ok_and(|mode| mode & bits != 0);
+        match self.ownership() {
+            Some(Ownership::Sealed(_)) => has_bits(0o022) || disk.is_owned(&path).is_ok_and(|is_owned| !is_owned),
+            Some(Ownership::Adopted(_)) => has_bits(0o002),
+            _ => false,
+        }
+    }
+
+    /// Writes the manifest again as root's alone. It says the same, so nothing restarts.
+    pub(super) fn protect(&self) -> Result<(), Error> {
+        self.current.iter().try_for_each(|file| self.node.disk.replace(&self.manifest_path(), file.text.as_bytes()))
     }
 
     /// Takes the file over, without touching it.

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::BootTime;
 use super::lineage::Lineage;
+use super::precautions::Precautions;
 use super::record::ManifestRecord;
 use crate::api::{ContentHash, FailureOutcome, Revision, Token, Uid};
 use crate::protocol::{Failure, FormatError, HealthGate, Site, Target, read_stamped, stamp};
@@ -61,6 +62,8 @@ pub struct Swap {
     /// How long the pod that is being replaced may take to stop.
     pub old_grace_seconds: u64,
     pub phase: SwapPhase,
+    #[serde(default, skip_serializing_if = "Precautions::is_empty")]
+    pub precautions: Precautions,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -93,8 +96,8 @@ impl NodeState {
 
     /// Turns the armed swap into the current one.
     pub(super) fn begin_swap(&mut self) {
-        let Some(swap) = self.staged.take().and_then(|staged| staged.armed) else { return };
-        self.record.swapped(swap.gate.may_fall_back);
+        let Some(mut swap) = self.staged.take().and_then(|staged| staged.armed) else { return };
+        self.record.swapped(swap.gate.may_fall_back, swap.precautions.way_back.take());
         self.swap = Some(swap);
     }
 

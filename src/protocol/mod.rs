@@ -4,6 +4,7 @@ mod format;
 mod order;
 pub mod pod;
 mod report;
+mod trial;
 
 pub use format::FormatError;
 pub(crate) use format::{read_stamped, stamp};
@@ -11,5 +12,6 @@ pub use order::{
     Audit, Commit, HealthGate, Order, Payload, Peer, Permit, Prune, Site, Stage, SyncOrder, Takeover, Target, Task,
 };
 pub use report::{Failure, MOST_SILENT_PEERS, Outcome, Report, Standing};
+pub use trial::Trial;
 
 pub use crate::api::Refusal;

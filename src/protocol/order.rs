@@ -75,8 +75,11 @@ pub struct Payload {
     pub facts: Facts,
     /// Whether the last good pod must be able to start again.
     pub may_fall_back: bool,
-    /// Whether the kubelet has just pulled the images.
+    /// Whether the kubelet has just pulled the images, and passed the trial.
     pub pulled: bool,
+    /// How many pods the kubelet takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_pods: Option<usize>,
     #[serde(default)]
     pub takeover: Takeover,
     /// What the node runs, under its latest number. A revision that leaves a node's content alone never reaches it.
@@ -112,6 +115,9 @@ pub struct Commit {
     pub token: Token,
     pub permit: Permit,
     pub gate: HealthGate,
+    /// How many pods the kubelet takes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub most_pods: Option<usize>,
 }
 
 /// Why the controller thinks that a swap is within the budget. The node confirms it just before the rename.

@@ -8,7 +8,7 @@ use k8s_openapi::api::core::v1::{
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::{Order, Site, Task};
+use super::{Order, Site, Task, Trial};
 use crate::api::labels::{self, Role};
 use crate::manifest::priority_of;
 use crate::revision::{live_secret, revision_secret};
@@ -23,8 +23,12 @@ pub const MANIFESTS: &str = "/node/manifests";
 pub const RESOURCES: &str = "/node/resources";
 /// A set's `ejectTo`.
 pub const EJECTED: &str = "/node/ejected";
+/// Has a watchdog's `parents`, each under its index.
+pub const PARENTS: &str = "/node/parents";
 /// The binary's place in the image.
 const PROGRAM: &str = "/static-pod-operator";
+/// Its place in a container of any other image.
+const COPY: &str = "/staticpod/program";
 const PRIORITY_CLASS: &str = "system-node-critical";
 /// Often enough that a pod which died three seconds ago is known to the PodDisruptionBudget.
 const GUARD_PERIOD_SECONDS: i32 = 2;
@@ -69,6 +73,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
             // To find the kubelet.
             spec.host_pid = Some(true);
             spec.restart_policy = Some("OnFailure".into());
+            spec.priority_class_name = Some(PRIORITY_CLASS.into());
             // A static pod passes no admission, which would fill this in.
             spec.priority = priority_of(PRIORITY_CLASS);
         }
@@ -83,24 +88,80 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
     pod(name, &order.site, role, spec)
 }
 
-/// A pod that makes the kubelet pull `images` (those marked even if present), with the node's credentials.
-/// An image may hold no shell, so each container runs a copy of this program, which exits at once.
-pub fn for_pull(name: &str, site: &Site, images: &[(&str, bool)], image: &str) -> Pod {
-    const COPY: &str = "/staticpod/program";
-    let (volume, mount) = mounted("program", "/staticpod", None);
-    let unprivileged = |name: &str, image: &str, command: &[&str]| Container {
-        volume_mounts: Some(vec![mount.clone()]),
-        security_context: Some(confined(65532, None)),
-        ..container(name, image, command)
-    };
+/// The watchdog's pod. It can write in the node's directories `parents`, and holds `images` in use, which keeps the
+/// kubelet from collecting them.
+pub fn for_watch(name: &str, order: &Order, image: &str, parents: &[&str], images: &[String]) -> Pod {
+    let mut pod = for_order(name, order, image);
+    let spec = pod.spec.get_or_insert_default();
+    for (index, parent) in parents.iter().enumerate() {
+        let (volume, mount) = mounted(&format!("parent-{index}"), &format!("{PARENTS}/{index}"), None);
+        let source = HostPathVolumeSource { path: (*parent).into(), type_: None };
+        spec.volumes.get_or_insert_default().push(Volume { host_path: Some(source), ..volume });
+        spec.containers[0].volume_mounts.get_or_insert_default().push(mount);
+    }
+    if !images.is_empty() {
+        add_idlers(spec, images.iter().enumerate().map(|(index, kept)| idler(index, kept)), image);
+    }
+    pod
+}
+
+/// A pod that makes the kubelet pull `images` (those marked even if present), with the node's credentials, and judge
+/// the `trial`.
+pub fn for_pull(name: &str, site: &Site, images: &[(&str, bool)], trial: Option<Trial>, image: &str) -> Pod {
     let pulls = images.iter().enumerate().map(|(index, (wanted, always))| Container {
         image_pull_policy: Some(if *always { "Always" } else { "IfNotPresent" }.into()),
-        ..unprivileged(&format!("image-{index}"), wanted, &[COPY, "--version"])
+        ..idler(index, wanted)
     });
-    let mut spec =
-        spec(site, pulls.collect(), vec![Volume { empty_dir: Some(EmptyDirVolumeSource::default()), ..volume }]);
-    spec.init_containers = Some(vec![unprivileged("copy", image, &[PROGRAM, "node", "copy-self", COPY])]);
+    let mut spec = spec(site, Vec::new(), Vec::new());
+    let tried = trial.map(|trial| put_on_trial(&mut spec, trial, images.len(), image)).unwrap_or_default();
+    add_idlers(&mut spec, pulls.chain(tried), image);
     pod(name, site, Role::Pull, spec)
+}
+
+/// Gives `spec` the trial's terms, and returns the containers that go with them.
+fn put_on_trial(spec: &mut PodSpec, trial: Trial, index: usize, image: &str) -> Vec<Container> {
+    let (terms, mut asker) = (trial.terms.unwrap_or_default(), idler(index, image));
+    let resources = asker.resources.get_or_insert_default();
+    // Only these can be requested without an equal limit.
+    let is_exact = |name: &String| !["cpu", "memory", "ephemeral-storage"].contains(&name.as_str());
+    resources.limits = Some(trial.requests.clone().into_iter().filter(|(name, _)| is_exact(name)).collect());
+    resources.requests.get_or_insert_default().extend(trial.requests);
+    asker.ports = Some(trial.ports);
+    // Neither is allowed on the host network.
+    let mut sysctls = terms.security_context.iter().flat_map(|context| context.sysctls.iter().flatten());
+    spec.host_network = Some(terms.host_users != Some(false) && !sysctls.any(|it| it.name.starts_with("net")));
+    (spec.os, spec.node_selector, spec.affinity) = (terms.os, terms.node_selector, terms.affinity);
+    (spec.host_users, spec.security_context) = (terms.host_users, terms.security_context);
+    let own = terms.containers.into_iter().map(|container| Container {
+        name: container.name,
+        security_context: container.security_context,
+        ..idler(0, container.image.as_deref().unwrap_or(image))
+    });
+    own.chain([asker]).collect()
+}
+
+/// A container that exits at once. Its image may hold no shell, so it runs a copy of this program.
+fn idler(index: usize, image: &str) -> Container {
+    Container {
+        volume_mounts: Some(vec![mounted("program", "/staticpod", None).1]),
+        security_context: Some(confined(65532, None)),
+        ..container(&format!("staticpod-{index}"), image, &[COPY, "--version"])
+    }
+}
+
+/// With the copy that they run, which is in memory because the disk may be full.
+fn add_idlers(spec: &mut PodSpec, idlers: impl Iterator<Item = Container>, image: &str) {
+    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: None };
+    spec.volumes.get_or_insert_default().push(Volume { empty_dir: Some(source), ..mounted("program", "", None).0 });
+    let command = Some(words(&[PROGRAM, "node", "copy-self", COPY]));
+    spec.init_containers = Some(vec![Container { name: "staticpod-copy".into(), command, ..idler(0, image) }]);
+    spec.containers.extend(idlers);
+}
+
+/// Makes the kubelet admit the pod although the node is short of memory, disk space or process ids. That has a price:
+/// for such a pod it evicts another if it has no free slot.
+pub fn make_critical(pod: &mut Pod) {
+    pod.spec.get_or_insert_default().priority_class_name = Some(PRIORITY_CLASS.into());
 }
 
 /// The node's directories, and the Secret that the task needs, if any.
@@ -147,7 +208,8 @@ fn confined(user: i64, capabilities: Option<Vec<String>>) -> SecurityContext {
 }
 
 fn container(name: &str, image: &str, command: &[&str]) -> Container {
-    let requests = [("cpu", "5m"), ("memory", "16Mi")].map(|(name, amount)| (name.into(), Quantity(amount.into())));
+    // Any more would not fit a node that is fully requested. Left out, a LimitRange could fill them in.
+    let requests = ["cpu", "memory"].map(|name| (name.into(), Quantity("0".into())));
     Container {
         name: name.into(),
         image: Some(image.into()),
@@ -168,7 +230,6 @@ fn spec(site: &Site, containers: Vec<Container>, volumes: Vec<Volume>) -> PodSpe
         enable_service_links: Some(false),
         restart_policy: Some("Never".into()),
         termination_grace_period_seconds: Some(1),
-        priority_class_name: Some(PRIORITY_CLASS.into()),
         tolerations: Some(vec![Toleration { operator: Some("Exists".into()), ..Toleration::default() }]),
         containers,
         volumes: Some(volumes),
@@ -246,6 +307,8 @@ mod tests {
             assert_eq!(spec["hostPID"] == true, role == "watchdog", "{role}");
             assert_eq!(worker["securityContext"]["appArmorProfile"].is_object(), role == "watchdog", "{role}");
             assert_eq!(spec["priority"] == 2_000_001_000, role == "watchdog", "{role}");
+            assert_eq!(spec["priorityClassName"].is_string(), role == "watchdog", "{role}");
+            assert_eq!(worker["resources"], json!({"requests": {"cpu": "0", "memory": "0"}}), "{role}");
             assert_eq!(worker["readinessProbe"].is_object(), role == "guard", "{role}");
             assert_eq!(spec["restartPolicy"] == "OnFailure", ["watchdog", "guard", "audit"].contains(&role), "{role}");
         }
@@ -253,8 +316,8 @@ mod tests {
 
     #[test]
     fn a_pull_gives_the_users_images_nothing_of_the_node() {
-        let pod = json!(for_pull("name", &site(), &[("a:1", false), ("b", true)], "operator:1"));
-        assert_eq!(pod["spec"]["volumes"], json!([{"name": "program", "emptyDir": {}}]));
+        let pod = json!(for_pull("name", &site(), &[("a:1", false), ("b", true)], None, "operator:1"));
+        assert_eq!(pod["spec"]["volumes"], json!([{"name": "program", "emptyDir": {"medium": "Memory"}}]));
         for (index, (image, policy)) in [("a:1", "IfNotPresent"), ("b", "Always")].into_iter().enumerate() {
             let container = &pod["spec"]["containers"][index];
             assert_eq!([&container["image"], &container["imagePullPolicy"]], [image, policy]);

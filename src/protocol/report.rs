@@ -2,12 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{FormatError, Target, read_stamped, stamp};
+use super::{FormatError, Target, Trial, read_stamped, stamp};
 use crate::api::{ContentHash, Drift, FailureOutcome, Finding, NodeName, Refusal, Token, Uid};
 use crate::text;
 
-/// The kubelet cuts a termination message at this length.
-const REPORT_BYTES: usize = 4096;
 /// A report names at most this many silent peers. A full list means that any peer may be silent.
 pub const MOST_SILENT_PEERS: usize = 8;
 
@@ -36,6 +34,10 @@ pub enum Outcome {
         finding: Finding,
     },
     NeedsImages(Vec<String>),
+    NeedsTrial {
+        images: Vec<String>,
+        trial: Box<Trial>,
+    },
     PeersSilent(Vec<NodeName>),
     Refused {
         reason: Refusal,
@@ -89,6 +91,9 @@ impl Outcome {
 }
 
 impl Report {
+    /// The kubelet cuts a termination message at this length.
+    pub const MOST_BYTES: usize = 4096;
+
     pub fn of_error(error: &impl std::error::Error) -> Self {
         Self::bare(Outcome::Error(error.to_string()))
     }
@@ -100,10 +105,10 @@ impl Report {
 
     /// Always fits a termination message: a report that was cut short could not be read at all.
     pub fn encode(mut self) -> String {
-        let mut room = REPORT_BYTES;
+        let mut room = Self::MOST_BYTES;
         loop {
             let encoded = stamp(&self);
-            if encoded.len() <= REPORT_BYTES || room == 0 {
+            if encoded.len() <= Self::MOST_BYTES || room == 0 {
                 return encoded;
             }
             room /= 2;
@@ -113,6 +118,12 @@ impl Report {
             match &mut self.outcome {
                 Outcome::Refused { message, .. } | Outcome::Error(message) => *message = text::clip(message, room),
                 Outcome::NeedsImages(images) => images.truncate(images.len().div_ceil(2)),
+                // Its terms can be of any length. The watchdog judges them instead.
+                Outcome::NeedsTrial { trial, .. } if trial.terms.is_some() => trial.terms = None,
+                Outcome::NeedsTrial { images, trial } => {
+                    images.truncate(images.len().div_ceil(2));
+                    trial.ports.truncate(trial.ports.len() / 2);
+                }
                 _ => {}
             }
         }

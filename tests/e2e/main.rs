@@ -4,6 +4,7 @@
 
 mod adoption;
 mod budget;
+mod crowding;
 mod drift;
 mod etcd;
 mod fallback;
@@ -20,3 +21,4 @@ mod refusals;
 mod rollout;
 mod tutorial;
 mod upgrade;
+mod verdicts;

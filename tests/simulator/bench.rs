@@ -125,8 +125,9 @@ impl Bench {
 
     pub fn commit(&mut self, token: &Token) -> Result<Report, Interrupted> {
         for tick in 0..MOST_TICKS {
-            // A verdict counts only once it is on the disk, so it waits for space.
-            if self.machine.disk.is_full.get() && tick > DEADLINE_SECONDS as usize {
+            // No swap begins on a full disk.
+            if self.machine.disk.is_full.get() && self.state().in_flight().is_none() && tick > DEADLINE_SECONDS as usize
+            {
                 return Err(Interrupted);
             }
             if let Some(report) = self.commit_once(token, &self.permit())? {

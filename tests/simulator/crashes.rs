@@ -161,6 +161,7 @@ fn the_node_keeps_a_healthy_pod_wherever_the_disk_fills() {
         at_every_operation(&job, Mishap::Fill, |mut bench| {
             let _ = (job.work)(&mut bench);
             bench.tick_until("a healthy pod on a full disk", |bench| bench.live().is_none() || bench.is_healthy());
+            bench.tick_until("the verdict on a full disk", |bench| bench.state().in_flight().is_none());
             bench.machine.disk.is_full.set(false);
             assert_recovers(&job, bench);
         });

@@ -227,6 +227,24 @@ impl Disk for MemoryDisk {
         Ok(self.modes.borrow()[&self.find(path).ok_or(ErrorKind::NotFound)?])
     }
 
+    fn is_owned(&self, _: &Path) -> io::Result<bool> {
+        Ok(true)
+    }
+
+    fn overwrite(&self, path: &Path, new: &[u8]) -> io::Result<()> {
+        self.alive()?;
+        let inode = self.find(path).ok_or(ErrorKind::NotFound)?;
+        if let Inode::File { bytes, .. } = &mut self.inodes.borrow_mut()[inode] {
+            *bytes = [new, bytes.get(new.len()..).ok_or(ErrorKind::StorageFull)?].concat().into();
+        }
+        self.count();
+        Ok(())
+    }
+
+    fn remove_if_empty(&self, _: &Path) -> io::Result<()> {
+        unreachable!("no modelled node lacks a path")
+    }
+
     fn link(&self, _: &Path, _: &Path) -> io::Result<()> {
         unreachable!("live volumes are not modelled")
     }

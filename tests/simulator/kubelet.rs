@@ -70,7 +70,7 @@ struct Worker {
 }
 
 fn killed() -> Ending {
-    Ending { succeeded: false, message: "exit code 137".into() }
+    Ending { succeeded: false, message: "exit code 137".into(), rejection: None }
 }
 
 impl Kubelet {
@@ -214,7 +214,7 @@ impl Kubelet {
         }
         let Some(order) = &worker.order else {
             machine.images.extend(worker.images.clone());
-            worker.ending = Some(Ending { succeeded: true, message: "exit code 0".into() });
+            worker.ending = Some(Ending { succeeded: true, message: "exit code 0".into(), rejection: None });
             return;
         };
         if worker.deleted.is_some() {
@@ -255,7 +255,7 @@ impl Kubelet {
                 cluster.checks.inherited.insert(token.clone());
             }
             let succeeded = !matches!(report.outcome, Outcome::Error(_));
-            worker.ending = Some(Ending { succeeded, message: report.encode() });
+            worker.ending = Some(Ending { succeeded, message: report.encode(), rejection: None });
         } else if is_killed {
             worker.ending = Some(killed());
         }
@@ -282,7 +282,7 @@ impl Kubelet {
             };
             let event = if pod.role == Role::Guard { "news from a guard" } else { "news from an audit pod" };
             cluster.journal.event(event, format_args!("{}: {:?}", pod.name, report.outcome));
-            let ending = Ending { succeeded: true, message: report.encode() };
+            let ending = Ending { succeeded: true, message: report.encode(), rejection: None };
             cluster.api.pods.edit(&pod.name, |pod| (pod.ready, pod.ending) = (false, Some(ending)));
         }
     }

@@ -4,9 +4,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
+use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{ContentHash, NodeName, Token, digest, labels};
 use static_pod_operator::manifest::Probe;
 use static_pod_operator::node::tasks::Watchdog;
@@ -343,7 +345,12 @@ impl Host for Runtime<'_> {
         let pods = self.machine.pods.borrow();
         let Some(pod) = pods.get(self.set) else { return Ok(Vec::new()) };
         let id = format!("{}-{}", pod.definition.id(), pod.started);
-        let container = |run: i64, state| Container { id: format!("{id}-{run}"), name: "main".into(), state };
+        let container = |run: i64, state| Container {
+            id: format!("{id}-{run}"),
+            name: "main".into(),
+            state,
+            ..Container::default()
+        };
         let age = self.machine.now - pod.started;
         let (now, crowded_until) = (self.machine.now, self.machine.crowded_until);
         let containers = match pod.definition.behaviour {
@@ -357,7 +364,7 @@ impl Host for Runtime<'_> {
             _ => vec![container(0, ContainerState::Running)],
         };
         let other = (now < crowded_until).then(|| {
-            let container = Container { id: "other-0".into(), name: "main".into(), state: ContainerState::Running };
+            let container = Container { id: "other-0".into(), ..container(0, ContainerState::Running) };
             Sandbox { id: "other".into(), token: None, ready: true, containers: vec![container] }
         });
         let own = Sandbox { token: pod.definition.token.clone(), ready: !pod.is_stopped, containers, id };
@@ -365,7 +372,7 @@ impl Host for Runtime<'_> {
     }
 
     /// On the host network, whichever pod holds the port answers.
-    fn probe(&self, _: &Sandbox, _: &Container, _: &Probe) -> Result<(), String> {
+    fn probe(&self, _: &Sandbox, _: &Container, _: &Probe, _: Duration) -> Result<(), String> {
         if self.machine.is_serving(self.set) { Ok(()) } else { Err("connection refused".into()) }
     }
 
@@ -376,8 +383,20 @@ impl Host for Runtime<'_> {
         Some(LastWords { exit_code, log: format!("starting\ncannot log in with {key}\n") })
     }
 
-    fn has_image(&self, image: &str) -> Result<bool, Error> {
-        Ok(self.machine.images.contains(image))
+    fn image_id(&self, image: &str) -> Result<Option<String>, Error> {
+        Ok(self.machine.images.contains(image).then(|| image.into()))
+    }
+
+    fn private_files(&self, _: &[String]) -> Option<Vec<Vec<u8>>> {
+        Some(Vec::new())
+    }
+
+    fn neighbours(&self) -> Result<Vec<Option<Role>>, Error> {
+        Ok(Vec::new())
+    }
+
+    fn has_admitted(&self, _: &str) -> Option<bool> {
+        None
     }
 
     fn stop_sandbox(&self, _: &Sandbox) -> Result<(), Error> {

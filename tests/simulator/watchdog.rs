@@ -77,7 +77,7 @@ fn a_pod_is_healthy_only_after_its_own_soak() {
             new: NeverHealthy,
             before: |bench| bench.gate.min_ready_seconds = 0,
             seconds: 23..33,
-            failure: Some((FellBack, "fails its probe")),
+            failure: Some((FellBack, "fails its readinessProbe")),
             ..PLAIN
         },
     ]);

@@ -64,11 +64,15 @@ pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
 }
 
 pub(crate) fn task_pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -> Pod {
-    owned_pod(&seen.set, pod::for_order(name, &Order { site: site(&seen.set, node), task }, &seen.image))
+    let order = Order { site: site(&seen.set, node), task };
+    owned_pod(&seen.set, pod::for_order(name, &order, &seen.image), node.is_under_pressure())
 }
 
 /// On a guard, this is also what lets `kubectl drain` evict it without `--force`.
-pub(crate) fn owned_pod(set: &StaticPodSet, mut pod: Pod) -> Pod {
+pub(crate) fn owned_pod(set: &StaticPodSet, mut pod: Pod, is_critical: bool) -> Pod {
+    if is_critical {
+        pod::make_critical(&mut pod);
+    }
     pod.metadata.owner_references = set.as_owner().map(|owner| vec![owner]);
     pod
 }

@@ -3,15 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
+use super::ending::LONGEST_QUOTE;
 use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, Moment, NodeName, SubjectKind, Token, Uid};
 use crate::common::{NodeView, Owner, annotation, label, uid};
 use crate::engine::{Collection, Plan, Reconciler, View, parse};
 use crate::kubeadm::Component;
+use crate::text;
 
 pub const PODS: Collection<PodView> = Collection::namespaced("v1", "Pod");
 /// After an outage of the API, a kubelet may take over a minute to act on a pod.
@@ -50,6 +52,8 @@ pub struct Ending {
     pub succeeded: bool,
     /// The termination message, or else the kubelet's reason.
     pub message: String,
+    /// If the kubelet did not admit the pod: why, in one word.
+    pub rejection: Option<String>,
 }
 
 impl PodView {
@@ -88,13 +92,15 @@ impl PodView {
             node: node.into(),
             created: meta.creation_timestamp.as_ref().map(|time| time.0.into()).unwrap_or_default(),
             terminating: meta.deletion_timestamp.is_some(),
-            ready: meta.deletion_timestamp.is_none()
-                && status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
+            ready: meta.deletion_timestamp.is_none() && is_ready(pod),
             pending: status.phase.as_deref() == Some("Pending"),
             ending: ending(pod, role),
             // The kubelet alternates between ErrImagePull and ImagePullBackOff; a condition should not.
             trouble: trouble.map(|(container, reason)| match reason {
                 _ if lacks_image => format!("image {} cannot be pulled", container.image),
+                _ if role == Role::Pull => {
+                    format!("container {} is in {reason}: {}", container.name, detail(container))
+                }
                 _ => format!("container {} is in {reason}", container.name),
             }),
             lacks_image,
@@ -129,8 +135,31 @@ impl View for PodView {
     }
 }
 
+/// The kubelet never calls a pod Ready again once a container has ended, even one that was meant to.
+fn is_ready(pod: &Pod) -> bool {
+    let Some((spec, status)) = pod.spec.as_ref().zip(pod.status.as_ref()) else { return false };
+    let is_done = |container: &&ContainerStatus| {
+        let may_end =
+            |it: &Container| it.name == container.name && it.restart_policy.as_ref().is_some_and(|p| p != "Always");
+        let ended = container.state.as_ref().and_then(|state| state.terminated.as_ref());
+        ended.is_some_and(|ended| ended.exit_code == 0) && spec.containers.iter().any(may_end)
+    };
+    let (done, rest): (Vec<_>, Vec<_>) = status.container_statuses.iter().flatten().partition(is_done);
+    status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True")
+        || (!done.is_empty() && !rest.is_empty() && rest.iter().all(|container| container.ready))
+}
+
+/// Why a container waits, without the pod's own name, which the kubelet adds and which changes with every try.
+fn detail(container: &ContainerStatus) -> String {
+    let message = container.state.as_ref().and_then(|state| state.waiting.as_ref()?.message.as_deref());
+    text::clip(message.unwrap_or_default().split(" (pod: ").next().unwrap_or_default(), LONGEST_QUOTE)
+}
+
 fn ending(pod: &Pod, role: Role) -> Option<Ending> {
     let status = pod.status.as_ref()?;
+    if let Some(message) = status.message.as_deref().and_then(|message| message.strip_prefix("Pod was rejected: ")) {
+        return Some(Ending { succeeded: false, message: message.into(), rejection: status.reason.clone() });
+    }
     let terminated = |container: &ContainerStatus| container.state.clone()?.terminated;
     let ended: Option<Vec<_>> = status.container_statuses.iter().flatten().map(terminated).collect();
     let phase = status.phase.as_deref().unwrap_or_default();
@@ -143,11 +172,12 @@ fn ending(pod: &Pod, role: Role) -> Option<Ending> {
             Some(Ending {
                 succeeded: all.iter().all(|container| container.exit_code == 0),
                 message: first.message.clone().unwrap_or_else(|| format!("exit code {}", first.exit_code)),
+                rejection: None,
             })
         }
         _ if is_over => {
             let message = status.message.clone().or(status.reason.clone()).unwrap_or(phase.into());
-            Some(Ending { succeeded: phase == "Succeeded", message })
+            Some(Ending { succeeded: phase == "Succeeded", message, rejection: None })
         }
         _ => None,
     }

@@ -20,7 +20,7 @@ pub enum State {
         work: Work,
         inherited: bool,
     },
-    /// A pod makes the kubelet pull the images that staging missed.
+    /// A pod makes the kubelet pull the images that staging missed, and judge what the new pod asks for.
     Pulling {
         work: Work,
         inherited: bool,
@@ -58,6 +58,8 @@ pub struct Work {
     pub since: Moment,
     /// Those that the kubelet was asked to pull since the last setback.
     pub images: Vec<String>,
+    /// What it was asked to judge since then.
+    pub trial: Option<String>,
     pub silent_peers: Vec<NodeName>,
     pub silence: Option<Silence>,
     pub setback: Option<Setback>,
@@ -111,6 +113,7 @@ impl State {
             token,
             finding,
             images,
+            trial,
             silent_peers,
             silence,
             setback,
@@ -121,7 +124,7 @@ impl State {
             (None, None) => Goal::Remove,
             _ => return None,
         };
-        let work = Work { goal, id, since, images, silent_peers, silence, setback };
+        let work = Work { goal, id, since, images, trial, silent_peers, silence, setback };
         let ticket = token.zip(finding).map(|(token, finding)| Ticket { token, finding });
         Some(match phase {
             Phase::Staging => Self::Staging { work, inherited },
@@ -145,7 +148,7 @@ impl State {
             Self::Committing { work, .. } => (work, Phase::Committing, true),
             Self::Waiting { work, inherited } => (work, Phase::Waiting, *inherited),
         };
-        let Work { goal, id, since, images, silent_peers, silence, setback } = work.clone();
+        let Work { goal, id, since, images, trial, silent_peers, silence, setback } = work.clone();
         let (revision, hash) = goal.target().map(|target| (target.revision, target.hash.clone())).unzip();
         let (token, finding) = self.ticket().map(|ticket| (ticket.token.clone(), ticket.finding)).unzip();
         let restoring = matches!(goal, Goal::Restore(_));
@@ -159,6 +162,7 @@ impl State {
             token,
             finding,
             images,
+            trial,
             silent_peers,
             silence,
             setback,

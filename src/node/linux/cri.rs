@@ -1,4 +1,4 @@
-//! The few calls that we make to the container runtime, and gRPC's health check.
+//! The few calls that we make to the container runtime and the kubelet, and gRPC's health check.
 //!
 //! The messages are declared by hand, with only the fields in use, so that building needs no `protoc`.
 
@@ -66,6 +66,8 @@ pub(super) struct PodSandbox {
     pub id: String,
     #[prost(int32, tag = 3)]
     pub state: i32,
+    #[prost(map = "string, string", tag = 5)]
+    pub labels: HashMap<String, String>,
     #[prost(map = "string, string", tag = 6)]
     pub annotations: HashMap<String, String>,
 }
@@ -109,6 +111,8 @@ pub(super) struct ListedContainer {
     pub sandbox: String,
     #[prost(message, optional, tag = 3)]
     pub name: Option<Text>,
+    #[prost(string, tag = 5)]
+    pub image: String,
     #[prost(int32, tag = 6)]
     pub state: i32,
     #[prost(int64, tag = 7)]
@@ -147,6 +151,21 @@ pub(super) struct Exec {
 pub(super) struct ExecAnswer {
     #[prost(int32, tag = 3)]
     pub exit_code: i32,
+}
+
+/// `ListPodResourcesResponse`.
+#[derive(Message)]
+pub(super) struct AdmittedPods {
+    #[prost(message, repeated, tag = 1)]
+    pub items: Vec<AdmittedPod>,
+}
+
+#[derive(Message)]
+pub(super) struct AdmittedPod {
+    #[prost(string, tag = 1)]
+    pub name: String,
+    #[prost(string, tag = 2)]
+    pub namespace: String,
 }
 
 #[derive(Message)]

@@ -2,9 +2,10 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
+use super::lock::HomeLock;
 use crate::node::{Access, Disk, Lock};
 
 /// The kubelet reads no manifest larger than this.
@@ -26,7 +27,7 @@ impl Disk for LinuxDisk {
         let Some(metadata) = unless_missing(fs::metadata(path))? else { return Ok(None) };
         // Opening a pipe would wait for ever, with the lock held.
         if !metadata.is_file() || metadata.len() > LARGEST_FILE {
-            return Err(io::Error::other("it is not a regular file of at most 10 MiB"));
+            return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file of at most 10 MiB"));
         }
         let mut bytes = Vec::new();
         Ok(unless_missing(File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)))?.map(|_| bytes))
@@ -34,6 +35,10 @@ impl Disk for LinuxDisk {
 
     fn mode(&self, path: &Path) -> io::Result<u32> {
         Ok(fs::metadata(path)?.permissions().mode() & 0o7777)
+    }
+
+    fn is_owned(&self, path: &Path) -> io::Result<bool> {
+        Ok([0, rustix::process::geteuid().as_raw()].contains(&fs::metadata(path)?.uid()))
     }
 
     fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
@@ -53,6 +58,10 @@ impl Disk for LinuxDisk {
         }
         // Set apart from creation, so that the umask has no say.
         file.set_permissions(Permissions::from_mode(access.mode))
+    }
+
+    fn overwrite(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        OpenOptions::new().write(true).open(path)?.write_all(bytes)
     }
 
     fn create_dir(&self, path: &Path, mode: u32) -> io::Result<()> {
@@ -76,6 +85,12 @@ impl Disk for LinuxDisk {
         }
     }
 
+    fn remove_if_empty(&self, path: &Path) -> io::Result<()> {
+        let is_none =
+            |kind| matches!(kind, ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::DirectoryNotEmpty);
+        fs::remove_dir(path).or_else(|error| if is_none(error.kind()) { Ok(()) } else { Err(error) })
+    }
+
     fn sync(&self, path: &Path) -> io::Result<()> {
         unless_missing(File::open(path))?.map_or(Ok(()), |file| file.sync_all())
     }
@@ -85,10 +100,8 @@ impl Disk for LinuxDisk {
         Ok(usage.f_bavail.saturating_mul(usage.f_frsize))
     }
 
-    fn lock(&self, directory: &Path) -> io::Result<Lock> {
-        let file = File::open(directory)?;
-        file.lock()?;
-        Ok(Box::new(file))
+    fn lock(&self, home: &Path) -> io::Result<Lock> {
+        Ok(Box::new(HomeLock::take(home)?))
     }
 }
 

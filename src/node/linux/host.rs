@@ -6,7 +6,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use futures::future::join_all;
 use prost::Message;
@@ -14,12 +14,14 @@ use ring::rand::{SecureRandom, SystemRandom};
 use rustix::process::{Signal, kill_process};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
+use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
 use super::disk::{LinuxDisk, resolve};
-use super::{cri, probes, procfs};
+use super::{cri, private, probes, procfs};
+use crate::api::labels::Role;
 use crate::api::{NodeName, Token, digest, labels};
-use crate::manifest::{Probe, ProbeAction};
+use crate::manifest::{Probe, ProbeAction, ProbeKind};
 use crate::node::{BootTime, Container, ContainerState, Disk, Error, Host, LastWords, PathKind, Sandbox};
 use crate::protocol::{FormatError, Peer, Site};
 
@@ -34,6 +36,11 @@ const USUAL_SOCKETS: [&str; 5] = [
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(15);
 /// Long enough to resend one lost SYN.
 const PEER_TIMEOUT: Duration = Duration::from_millis(1500);
+/// The kubelet's `PodResources` service. Before 1.34 it also lists the pods that it has rejected.
+const KUBELET_SOCKET: &str = "/var/lib/kubelet/pod-resources/kubelet.sock";
+const KUBELET_TIMEOUT: Duration = Duration::from_secs(2);
+const NAMESPACE_LABEL: &str = "io.kubernetes.pod.namespace";
+const NAME_LABEL: &str = "io.kubernetes.pod.name";
 const LOG_TAIL: u64 = 16 << 10;
 
 pub struct Linux {
@@ -91,6 +98,25 @@ impl Linux {
             .map_err(|problem| Error::Runtime { operation, problem })
     }
 
+    /// What the kubelet calls the pod of a manifest with this name.
+    fn pod_name(&self, name: &str) -> String {
+        format!("{name}-{}", self.site.node)
+    }
+
+    fn exec(&self, container: &Container, command: &[String], probe: &Probe, limit: Duration) -> Result<(), String> {
+        let timeout_seconds = probe.timeout.min(limit).as_secs().max(1).try_into().unwrap_or(i64::MAX);
+        let exec = cri::Exec { container: container.id.clone(), command: command.to_vec(), timeout_seconds };
+        let run = async { Ok(cri::call(self.channel()?, "/runtime.v1.RuntimeService/ExecSync", exec).await) };
+        // The runtime enforces the probe's timeout, from when the command starts.
+        match self.within(probe.timeout.saturating_add(RUNTIME_TIMEOUT).min(limit), run)? {
+            Ok(cri::ExecAnswer { exit_code: 0 }) => Ok(()),
+            Ok(cri::ExecAnswer { exit_code }) => Err(format!("its command exited with code {exit_code}")),
+            // The kubelet kills no container for a command that cannot be run.
+            Err(status) if status.code() == Code::Unknown && probe.kind == ProbeKind::Liveness => Ok(()),
+            Err(status) => Err(status.message().to_owned()),
+        }
+    }
+
     /// Where the kubelet would aim a probe that names no host.
     fn address(&self, sandbox: &Sandbox) -> Result<String, Error> {
         let id = cri::Text { value: sandbox.id.clone() };
@@ -123,8 +149,8 @@ impl Linux {
 impl Host for Linux {
     fn sandboxes(&self) -> Result<Vec<Sandbox>, Error> {
         let labels = HashMap::from([
-            ("io.kubernetes.pod.namespace".to_owned(), self.site.namespace.clone()),
-            ("io.kubernetes.pod.name".to_owned(), format!("{}-{}", self.site.set, self.site.node)),
+            (NAMESPACE_LABEL.to_owned(), self.site.namespace.clone()),
+            (NAME_LABEL.to_owned(), self.pod_name(&self.site.set)),
         ]);
         let question = cri::ListSandboxes { filter: Some(cri::SandboxFilter { labels: labels.clone() }) };
         let sandboxes: cri::Sandboxes =
@@ -141,6 +167,8 @@ impl Host for Linux {
                 cri::CONTAINER_EXITED => ContainerState::Exited,
                 _ => ContainerState::Starting,
             },
+            image: container.image.clone(),
+            age: (UNIX_EPOCH + Duration::from_nanos(container.created_at.unsigned_abs())).elapsed().unwrap_or_default(),
         };
         let sandboxes = sandboxes.items.into_iter().map(|sandbox| Sandbox {
             token: sandbox.annotations.get(labels::TOKEN).map(|token| token.as_str().into()),
@@ -156,36 +184,38 @@ impl Host for Linux {
         Ok(sandboxes.collect())
     }
 
-    fn probe(&self, sandbox: &Sandbox, container: &Container, probe: &Probe) -> Result<(), String> {
-        let host = &match &probe.host {
-            Some(host) => host.clone(),
-            None => self.address(sandbox).map_err(|error| error.to_string())?,
-        };
+    fn neighbours(&self) -> Result<Vec<Option<Role>>, Error> {
+        let all: cri::Sandboxes =
+            self.call("list pods", "/runtime.v1.RuntimeService/ListPodSandbox", cri::ListSandboxes { filter: None })?;
+        let (site, own) = (&self.site, self.pod_name(&self.site.set));
+        let ready = all.items.iter().filter(|pod| pod.state == cri::SANDBOX_READY).filter_map(|pod| {
+            let is = |label: &str, value: &String| pod.labels.get(label) == Some(value);
+            let role = pod.labels.get(labels::ROLE).filter(|_| is(labels::SET, &site.set));
+            (!is(NAME_LABEL, &own) || !is(NAMESPACE_LABEL, &site.namespace))
+                .then(|| role.and_then(|it| Role::parse(it)))
+        });
+        Ok(ready.collect())
+    }
+
+    fn has_admitted(&self, name: &str) -> Option<bool> {
+        let socket =
+            Endpoint::from_shared(format!("unix://{}", resolve(&self.root, KUBELET_SOCKET)?.display())).ok()?;
+        let list = async { Ok(cri::call(socket.connect_lazy(), "/v1.PodResourcesLister/List", ()).await) };
+        let pods: cri::AdmittedPods = self.within(KUBELET_TIMEOUT, list).ok()?.ok()?;
+        Some(pods.items.iter().any(|pod| pod.name == self.pod_name(name) && pod.namespace == self.site.namespace))
+    }
+
+    fn probe(&self, sandbox: &Sandbox, container: &Container, probe: &Probe, limit: Duration) -> Result<(), String> {
+        let host = || probe.host.clone().map_or_else(|| self.address(sandbox).map_err(|error| error.to_string()), Ok);
+        let time = probe.timeout.min(limit);
         match &probe.action {
-            ProbeAction::Tcp { port } => self.within(probe.timeout, probes::tcp(host, *port)).map(drop),
-            ProbeAction::Grpc { port, service } => self.within(probe.timeout, probes::grpc(host, *port, service)),
+            ProbeAction::Tcp { port } => self.within(time, probes::tcp(&host()?, *port)).map(drop),
+            ProbeAction::Grpc { port, service } => self.within(time, probes::grpc(&host()?, *port, service)),
             ProbeAction::Http { port, path, tls, headers } => {
-                let get = probes::Get {
-                    host,
-                    port: *port,
-                    path,
-                    headers,
-                    tls: tls.then(probes::unverified_tls).transpose()?,
-                };
-                self.within(probe.timeout, probes::http(get))
+                let tls = tls.then(probes::unverified_tls).transpose()?;
+                self.within(time, probes::http(probes::Get { host: &host()?, port: *port, path, headers, tls }))
             }
-            ProbeAction::Exec { command } => {
-                let timeout_seconds = probe.timeout.as_secs().try_into().unwrap_or(i64::MAX);
-                let exec = cri::Exec { container: container.id.clone(), command: command.clone(), timeout_seconds };
-                // The runtime enforces the probe's timeout, from when the command starts.
-                match self.within(
-                    probe.timeout.saturating_add(RUNTIME_TIMEOUT),
-                    self.ask("/runtime.v1.RuntimeService/ExecSync", exec),
-                )? {
-                    cri::ExecAnswer { exit_code: 0 } => Ok(()),
-                    cri::ExecAnswer { exit_code } => Err(format!("its command exited with code {exit_code}")),
-                }
-            }
+            ProbeAction::Exec { command } => self.exec(container, command, probe, limit),
         }
     }
 
@@ -200,10 +230,10 @@ impl Host for Linux {
         })
     }
 
-    fn has_image(&self, image: &str) -> Result<bool, Error> {
+    fn image_id(&self, image: &str) -> Result<Option<String>, Error> {
         let question = cri::Image { image: Some(cri::Text { value: image.into() }) };
         let answer: cri::Image = self.call("look for an image", "/runtime.v1.ImageService/ImageStatus", question)?;
-        Ok(answer.image.is_some())
+        Ok(answer.image.map(|found| found.value))
     }
 
     fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<(), Error> {
@@ -227,6 +257,10 @@ impl Host for Linux {
 
     fn read_file(&self, path: &str) -> Option<Vec<u8>> {
         LinuxDisk.read(&resolve(&self.root, path)?).ok().flatten()
+    }
+
+    fn private_files(&self, paths: &[String]) -> Option<Vec<Vec<u8>>> {
+        private::private_files(&self.root, paths)
     }
 
     fn silent_peers(&self, peers: &[Peer], ports: &[u16]) -> Vec<NodeName> {

@@ -3,6 +3,7 @@
 mod cri;
 mod disk;
 mod host;
+mod lock;
 pub mod probes;
 mod procfs;
 

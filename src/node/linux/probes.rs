@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use http::{Request, StatusCode, header};
-use http_body_util::Empty;
+use http::response::Parts;
+use http::{Request, Uri, header};
+use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -17,6 +18,11 @@ use tonic::transport::Endpoint;
 
 use super::cri;
 use crate::text::causes;
+
+/// These three are the kubelet's.
+const REDIRECTS: [u16; 5] = [301, 302, 303, 307, 308];
+const MOST_REQUESTS: usize = 10;
+const BODY_BYTES: usize = 10 << 10;
 
 /// One HTTP GET.
 pub struct Get<'a> {
@@ -35,25 +41,68 @@ pub(super) async fn tcp(host: &str, port: u16) -> Result<TcpStream, String> {
     TcpStream::connect((host, port)).await.map_err(|error| format!("{}: {error}", authority(host, port)))
 }
 
-/// Passes on a status from 200 to 399.
+/// Passes on a status from 200 to 399, once redirects within the host have been followed.
 pub async fn http(get: Get<'_>) -> Result<(), String> {
-    let mut request = Request::get(get.path);
-    for (name, value) in get.headers {
-        request = request.header(name, value);
+    let (mut is_tls, mut port, mut path) = (get.tls.is_some(), get.port, escape(get.path));
+    for _ in 0..MOST_REQUESTS {
+        let tls = is_tls.then(|| get.tls.clone().map_or_else(unverified_tls, Ok)).transpose()?;
+        let answer = fetch(Get { port, path: &path, tls, ..get }).await?;
+        let location = answer.headers.get(header::LOCATION).filter(|_| REDIRECTS.contains(&answer.status.as_u16()));
+        let Some(location) = location.map(|value| escape(&String::from_utf8_lossy(value.as_bytes()))) else {
+            let passes = answer.status.is_success() || answer.status.is_redirection();
+            // Only the path that was given is quoted: the others are the container's words.
+            return if passes { Ok(()) } else { Err(format!("GET {} answered {}", get.path, answer.status)) };
+        };
+        let scheme = if is_tls { "https" } else { "http" };
+        let here = format!("{scheme}://{}", authority(get.host, port));
+        let target = match path.split('?').next().and_then(|file| file.rsplit_once('/')) {
+            _ if location.starts_with("//") => format!("{scheme}:{location}"),
+            _ if location.starts_with('/') => here + &location,
+            _ if location.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?'])) => location,
+            folder => format!("{here}{}/{location}", folder.unwrap_or_default().0),
+        };
+        let target: Uri = target.parse().map_err(|_| format!("GET {} redirects to no valid URL", get.path))?;
+        if target.host().map(|host| host.trim_matches(['[', ']'])) != Some(get.host) {
+            return Ok(());
+        }
+        is_tls = target.scheme_str() == Some("https");
+        port = target.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
+        path = target.path_and_query().map_or("/", |path| path.as_str()).to_owned();
     }
+    Err(format!("GET {} is redirected for ever", get.path))
+}
+
+/// As Go sends a path: with no fragment, and with what cannot stand in a request encoded.
+fn escape(path: &str) -> String {
+    let escaped = path.bytes().take_while(|byte| *byte != b'#').map(|byte| match byte {
+        ..=b' ' | 0x7f.. | b'"' | b'<' | b'>' | b'`' => format!("%{byte:02X}"),
+        _ => char::from(byte).into(),
+    });
+    escaped.collect()
+}
+
+async fn fetch(get: Get<'_>) -> Result<Parts, String> {
+    let mut request = Request::get(get.path);
     let defaults = [
         (header::HOST, authority(get.host, get.port)),
         (header::USER_AGENT, "kube-probe/staticpod".into()),
         (header::ACCEPT, "*/*".into()),
     ];
-    for (name, value) in defaults {
-        if request.headers_ref().is_some_and(|headers| !headers.contains_key(&name)) {
-            request = request.header(name, value);
+    for (name, value) in &defaults {
+        match get.headers.iter().find(|(given, _)| given.eq_ignore_ascii_case(name.as_str())) {
+            // An empty value takes one of these headers away, except the one that every request needs.
+            Some((_, given)) if given.is_empty() && name != header::HOST => {}
+            Some((_, given)) if !given.is_empty() => request = request.header(name, given),
+            _ => request = request.header(name, value),
         }
     }
-    let request = request.body(Empty::new()).map_err(|error| format!("GET {}: {error}", get.path))?;
+    let is_default = |given: &str| defaults.iter().any(|(name, _)| given.eq_ignore_ascii_case(name.as_str()));
+    for (name, value) in get.headers.iter().filter(|(name, _)| !is_default(name)) {
+        request = request.header(name, value);
+    }
+    let request = request.body(Empty::new()).map_err(|error| format!("GET: {error}"))?;
     let stream = tcp(get.host, get.port).await?;
-    let status = match get.tls {
+    let answer = match get.tls {
         None => exchange(stream, request).await,
         Some(config) => {
             let name = ServerName::try_from(get.host.to_owned()).map_err(|error| error.to_string())?;
@@ -61,19 +110,27 @@ pub async fn http(get: Get<'_>) -> Result<(), String> {
             exchange(stream.map_err(|error| format!("TLS: {error}"))?, request).await
         }
     };
-    match status.map_err(|error| format!("GET {}: {}", get.path, causes(&error)))? {
-        status if status.is_success() || status.is_redirection() => Ok(()),
-        status => Err(format!("GET {} answered {status}", get.path)),
-    }
+    answer.map_err(|error| format!("GET: {}", causes(&error)))
 }
 
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Empty<Bytes>>,
-) -> hyper::Result<StatusCode> {
+async fn exchange(stream: impl AsyncRead + AsyncWrite + Unpin, request: Request<Empty<Bytes>>) -> hyper::Result<Parts> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    // Dropping the answer and the sender ends the connection, so its body is never read.
-    let answer = async move { Ok(sender.send_request(request).await?.status()) };
+    // Dropping the answer and the sender ends the connection.
+    let answer = async move {
+        let (head, mut body) = sender.send_request(request).await?.into_parts();
+        let mut read = 0;
+        // A body that stalls or is cut short fails the kubelet's probe too. Many servers end TLS without notice.
+        while read < BODY_BYTES
+            && let Some(frame) = body.frame().await
+        {
+            match frame {
+                Ok(frame) => read += frame.data_ref().map_or(0, Bytes::len),
+                Err(error) if head.headers.contains_key(header::CONTENT_LENGTH) => return Err(error),
+                Err(_) => break,
+            }
+        }
+        Ok(head)
+    };
     futures::join!(answer, connection).0
 }
 

@@ -82,6 +82,9 @@ pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> R
             }
         }
     }
+    if files.is_exposed() {
+        lines.push(format!("{path} can be written by others than root: its mode or owner has been changed"));
+    }
     let live = on_node.live();
     let is_mounted = |file: &Path| {
         files.manifest().is_some_and(|pod| {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{owner, preflight};
 use crate::api::NodeName;
 use crate::manifest::{Manifest, Ownership};
+use crate::node::precautions::Precautions;
 use crate::node::state::Swap;
 use crate::node::{Error, Layout, Node, SetFiles, SwapPhase, health};
 use crate::protocol::{Commit, MOST_SILENT_PEERS, Outcome, Peer, Permit, Refusal, Report, Standing, Target};
@@ -46,18 +47,12 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
         Standing::Settled(_) if is_in_place => return files.decline(Outcome::Concluded).map(Some),
         _ => {}
     }
-    let now = node.host.now();
-    let swap = Swap {
-        token: order.token.clone(),
-        set_uid: node.site.set_uid.clone(),
-        target: target.clone(),
-        gate: order.gate.clone(),
-        since: now.clone(),
-        old_grace_seconds: files.manifest().filter(|_| !is_in_place).map_or(0, |old| old.grace_period().as_secs()),
-        phase: SwapPhase::Trying,
+    let Some(manifest) = files.directories().manifest(&target.hash)? else {
+        return files.refuse(Refusal::NodeChanged, "the staged files have been deleted").map(Some);
     };
-    let Some(staged) = &mut files.state.staged else { return Ok(None) };
-    let armed = staged.armed.get_or_insert(swap);
+    let now = node.host.now();
+    let Some(staged) = files.state.staged.clone() else { return Ok(None) };
+    let Some(armed) = staged.armed else { return arm(node, files, order, target, &manifest) };
     if !staged.watched {
         if now.since(&armed.since) < WATCHDOG_PATIENCE {
             return Ok(None);
@@ -70,11 +65,17 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
         return files.refuse(Refusal::WatchdogNotStarted, message).map(Some);
     }
 
-    let Some(manifest) = files.directories().manifest(&target.hash)? else {
-        return files.refuse(Refusal::NodeChanged, "the staged files have been deleted").map(Some);
-    };
+    let sealed = manifest.clone().sealed(&order.token);
+    files.reserve(&sealed)?;
     if !is_in_place {
-        let obstacle = match owner::kubeadm_at_work(node, &manifest).or(preflight::manifests(node, files)?) {
+        let way_back = armed.precautions.way_back.as_ref();
+        let good = files.state.record.way_back(way_back).filter(|_| order.gate.may_fall_back);
+        // Staging may have been long ago, and the kubelet collects images that no container uses.
+        let gone = preflight::missing_images(node, &manifest, good)?.pop_first();
+        let gone =
+            gone.map(|image| Outcome::refused(Refusal::NodeChanged, format!("image {image} has gone since staging")));
+        let obstacle = owner::kubeadm_at_work(node, &manifest).or(preflight::manifests(node, files)?);
+        let obstacle = match obstacle.or(gone).or(preflight::fitness(node, files, &manifest)) {
             None => confirm(node, files, &order.permit, &manifest)?,
             found => found,
         };
@@ -84,9 +85,39 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
         if files.has_changed()? {
             return files.decline(preflight::changed()).map(Some);
         }
-        files.install(&manifest.sealed(&order.token))?;
+        files.install(&sealed, way_back)?;
     }
     files.state.begin_swap();
+    Ok(None)
+}
+
+/// Records the swap to come, which gives it a watchdog.
+fn arm(
+    node: &Node,
+    files: &mut SetFiles,
+    order: &Commit,
+    target: &Target,
+    new: &Manifest,
+) -> Result<Option<Report>, Error> {
+    if !preflight::has_slots(node, order.most_pods, true)? {
+        // The set's own pods that are in the way are about to end.
+        let is_full = !preflight::has_slots(node, order.most_pods, false)?;
+        return is_full.then(|| files.decline(preflight::no_slots())).transpose();
+    }
+    let is_in_place = files.current_hash() == Some(&target.hash);
+    let swap = Swap {
+        token: order.token.clone(),
+        set_uid: node.site.set_uid.clone(),
+        target: target.clone(),
+        gate: order.gate.clone(),
+        since: node.host.now(),
+        old_grace_seconds: files.manifest().filter(|_| !is_in_place).map_or(0, |old| old.grace_period().as_secs()),
+        phase: SwapPhase::Trying,
+        precautions: Precautions::take(node, files, new, order.gate.may_fall_back && !is_in_place)?,
+    };
+    if let Some(staged) = &mut files.state.staged {
+        staged.armed = Some(swap);
+    }
     Ok(None)
 }
 

@@ -1,12 +1,15 @@
 //! Reasons not to touch a node.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::path::Path;
 
+use crate::api::labels::Role;
 use crate::manifest::Manifest;
 use crate::node::disk::At;
+use crate::node::precautions::absent_mounts;
 use crate::node::{Error, Layout, Node, PathKind, Saved, SetFiles};
-use crate::protocol::{Outcome, Payload, Refusal};
+use crate::protocol::{Outcome, Payload, Refusal, Site, Trial};
 
 /// Beyond the revision itself, for the state, the manifests and the new pod's first logs.
 const HEADROOM: u64 = 16 << 20;
@@ -30,21 +33,61 @@ pub(super) fn definitions(node: &Node) -> Result<Vec<String>, Error> {
     Ok(node.read_manifests()?.filter_map(|(name, file)| file.manifest.is_some_and(defines).then_some(name)).collect())
 }
 
-/// Describes a second file that defines the pod.
+/// Describes a second file that defines the pod, or for all we can tell may.
 pub(super) fn duplicate(node: &Node, files: &SetFiles) -> Result<Option<String>, Error> {
-    let site = node.site;
-    Ok(definitions(node)?.into_iter().find(|name| *name != files.file_name()).map(|name| {
-        format!(
-            "{} also defines pod {}/{}, and the kubelet may prefer it; move it out of that directory",
-            node.shown_manifest(&name),
-            site.namespace,
-            site.set
-        )
+    let (Site { namespace, set, .. }, own) = (node.site, files.file_name());
+    Ok(node.read_manifests()?.filter(|(name, _)| *name != own).find_map(|(name, file)| {
+        let path = node.shown_manifest(&name);
+        match &file.manifest {
+            Some(manifest) => manifest.defines(namespace, set).then(|| {
+                format!("{path} also defines pod {namespace}/{set}, and the kubelet may prefer it; move it out of that directory")
+            }),
+            None => file.may_name(set).then(|| {
+                format!("{path} cannot be read, and may define pod {set}; `static-pod-operator adopt --from-file` says why")
+            }),
+        }
     }))
 }
 
+/// A pod that runs from no file that we can see must not get a twin.
+pub(super) fn hidden_source(node: &Node, files: &SetFiles) -> Result<Option<Outcome>, Error> {
+    let is_hidden = files.current.is_none()
+        && !files.has_history()
+        && node.host.sandboxes()?.iter().any(|pod| pod.is_running() && pod.token.is_none());
+    let Site { namespace, set, paths, .. } = node.site;
+    let message = format!(
+        "the kubelet runs pod {namespace}/{set}, but from no file that can be read in {}; check its staticPodPath",
+        paths.manifest_dir
+    );
+    Ok(is_hidden.then(|| Outcome::refused(Refusal::ForeignManifest, message)))
+}
+
+/// Whether the node can take the pod, as far as that shows without the kubelet.
+pub(super) fn fitness(node: &Node, files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
+    host_paths(node, manifest).or_else(|| missing_file(node, files, manifest))
+}
+
+/// For an untyped `hostPath` or a `subPath` that is missing, a container gets a new directory. That suits one for data,
+/// but is never what was meant by a file's name, or by a change that adds something to read.
+fn missing_file(node: &Node, files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
+    let is_file = |path: &Path| {
+        let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default();
+        (extension.len() > 1 && extension.bytes().all(|byte| byte.is_ascii_alphabetic()))
+            || path.file_name().is_some_and(|name| name == "kubeconfig")
+    };
+    let is_new =
+        |path: &str| files.manifest().is_some_and(|now| now.unchecked_mounts().all(|(other, _)| other != path));
+    let (path, _) =
+        absent_mounts(node, manifest).find(|(path, reads)| is_file(Path::new(path)) || (*reads && is_new(path)))?;
+    let message = format!(
+        "hostPath {path} does not exist, and the pod would get an empty directory; create it, or if that is meant, give \
+         the volume type: DirectoryOrCreate"
+    );
+    Some(Outcome::refused(Refusal::HostPathMissing, message))
+}
+
 /// A pod whose typed `hostPath` is missing never starts.
-pub(super) fn host_paths(node: &Node, manifest: &Manifest) -> Option<Outcome> {
+fn host_paths(node: &Node, manifest: &Manifest) -> Option<Outcome> {
     let ours = Layout::on_node(node.site).home();
     manifest.host_paths().find_map(|(path, kind)| {
         if let Ok(inner) = Path::new(path).strip_prefix(&ours) {
@@ -91,29 +134,51 @@ pub(super) fn space(node: &Node, bytes: u64) -> Result<Option<Outcome>, Error> {
     Ok(None)
 }
 
-/// Both the new pod and the one to fall back to must be able to start.
-pub(super) fn images(
+/// Whether the kubelet has slots for a commit, its watchdog and the pod, beside the pods that stay, or beside all. For
+/// the last two it would evict another pod.
+pub(super) fn has_slots(node: &Node, most_pods: Option<usize>, is_now: bool) -> Result<bool, Error> {
+    let Some(most) = most_pods else { return Ok(true) };
+    let takes_room = |role: &Option<Role>| match role {
+        Some(Role::Commit) => false,
+        Some(Role::Stage | Role::Pull | Role::Guard | Role::Audit) => is_now,
+        _ => true,
+    };
+    Ok(node.host.neighbours()?.iter().filter(|role| takes_room(role)).count() + 3 <= most)
+}
+
+pub(super) fn no_slots() -> Outcome {
+    Outcome::refused(Refusal::NoPodSlot, Refusal::NO_SLOT)
+}
+
+/// The images that the node lacks, of the new pod and of the one to fall back to.
+pub(super) fn missing_images(node: &Node, new: &Manifest, good: Option<&Saved>) -> Result<BTreeSet<String>, Error> {
+    let (good, mut missing) = (good.and_then(Saved::manifest), BTreeSet::new());
+    for (image, _) in new.images().chain(good.iter().flat_map(Manifest::images)) {
+        if node.host.image_id(image)?.is_none() {
+            missing.insert(image.to_owned());
+        }
+    }
+    Ok(missing)
+}
+
+/// What the kubelet must do first: pull images, and say whether it would admit the pod.
+pub(super) fn kubelets_part(
     node: &Node,
     files: &SetFiles,
     manifest: &Manifest,
     payload: &Payload,
 ) -> Result<Option<Outcome>, Error> {
-    let good = files.state.record.last_good().filter(|_| payload.may_fall_back).and_then(Saved::manifest);
-    // The fallback's images need only be present. Asking the registry for them too would stop an administrator
-    // from moving away from a registry that has gone.
-    let fallback = good.iter().flat_map(Manifest::images).map(|(image, _)| (image, false));
-    let mut wanted = BTreeSet::new();
-    for (image, always) in manifest.images().chain(fallback) {
-        if (always && !payload.pulled) || !node.host.has_image(image)? {
-            wanted.insert(image.to_owned());
-        }
+    let mut images = missing_images(node, manifest, files.state.record.last_good().filter(|_| payload.may_fall_back))?;
+    if payload.pulled {
+        let message = |image: &String| format!("image {image} is not on the node, even after a pull");
+        return Ok(images.first().map(|image| Outcome::refused(Refusal::ImageMissing, message(image))));
     }
-    Ok(match wanted.first() {
-        None => None,
-        Some(image) if payload.pulled => Some(Outcome::refused(
-            Refusal::ImageMissing,
-            format!("image {image} is not on the node, even after a pull"),
-        )),
-        Some(_) => Some(Outcome::NeedsImages(wanted.into_iter().collect())),
+    // Not the fallback's: that would stop an administrator from moving away from a registry that has gone.
+    images.extend(manifest.images().filter(|(_, always)| *always).map(|(image, _)| image.to_owned()));
+    let images: Vec<String> = images.into_iter().collect();
+    // Content from the node's own disk has run there, and may be what brings an API server's key back.
+    Ok(match Trial::of(manifest, files.manifest()).filter(|_| !payload.local) {
+        Some(trial) => Some(Outcome::NeedsTrial { images, trial: trial.into() }),
+        None => (!images.is_empty()).then_some(Outcome::NeedsImages(images)),
     })
 }

@@ -106,7 +106,8 @@ fn prepare(
     }
     let duplicate =
         preflight::duplicate(node, files)?.map(|message| Outcome::refused(Refusal::DuplicateManifest, message));
-    let mut obstacle = deliver(node, files, payload, &rendered)?.or(duplicate);
+    let mut obstacle =
+        deliver(node, files, payload, &rendered)?.or(duplicate).or(preflight::hidden_source(node, files)?);
     if obstacle.is_none() {
         obstacle = owner::settle(node, files, payload, &mut rendered)?;
     }
@@ -131,12 +132,17 @@ fn prepare(
         files.adopt(None, false)?;
         files.save()?;
     }
+    if obstacle.is_none() && payload.takeover.repair && files.is_exposed() {
+        files.protect()?;
+    }
     let is_running = files.standing() == Standing::Settled(target.hash.clone());
     if obstacle.is_none() && !is_running {
-        obstacle = preflight::host_paths(node, &manifest).or(preflight::space(node, rendered.content.size() as u64)?);
+        obstacle = preflight::fitness(node, files, &manifest)
+            .or(preflight::space(node, rendered.content.files().map(|(_, bytes)| bytes.len() as u64).sum())?)
+            .or((!preflight::has_slots(node, payload.most_pods, false)?).then(preflight::no_slots));
     }
     if obstacle.is_none() && files.current_hash() != Some(&target.hash) {
-        obstacle = preflight::images(node, files, &manifest, payload)?;
+        obstacle = preflight::kubelets_part(node, files, &manifest, payload)?;
     }
     if obstacle.is_some() {
         return Ok(obstacle);

@@ -20,7 +20,9 @@ pub struct Survey {
 pub fn survey(node: &Node) -> Result<Survey, Error> {
     let files = SetFiles::open(node)?;
     let is_wanted = |(name, file): &(String, ManifestFile)| {
-        file.manifest.as_ref().map_or(*name == files.file_name(), |manifest| manifest.is_called(&node.site.set))
+        file.manifest.as_ref().map_or(*name == files.file_name() || file.may_name(&node.site.set), |manifest| {
+            manifest.is_called(&node.site.set)
+        })
     };
     let found = node.read_manifests()?.filter(is_wanted).map(|(name, file)| (name, file.text)).collect();
     let base = if files.is_foreign() { base(&files)? } else { None };

@@ -1,5 +1,8 @@
 //! A container runtime that runs nothing, and a clock that moves only when its kubelet ticks.
 
+use std::time::Duration;
+
+use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{NodeName, Token};
 use static_pod_operator::manifest::{Manifest, Probe};
 use static_pod_operator::node::{BootTime, Container, ContainerState, Error, Host, LastWords, PathKind, Sandbox};
@@ -47,14 +50,15 @@ impl Host for FakeHost<'_> {
                 id: format!("{id}-{name}"),
                 name: name.into(),
                 state: ContainerState::Running,
+                ..Container::default()
             };
-            let containers = operand.manifest.services().map(|(name, _)| container(name)).collect();
+            let containers = operand.manifest.services().map(|service| container(service.name)).collect();
             Sandbox { id, token: operand.manifest.token(), ready: true, containers }
         };
         Ok(self.operand.map(sandbox).into_iter().collect())
     }
 
-    fn probe(&self, _: &Sandbox, _: &Container, _: &Probe) -> Result<(), String> {
+    fn probe(&self, _: &Sandbox, _: &Container, _: &Probe, _: Duration) -> Result<(), String> {
         let is_up = self.operand.is_some_and(|operand| operand.is_up(self.machine, self.now));
         if is_up { Ok(()) } else { Err("connection refused".into()) }
     }
@@ -63,8 +67,20 @@ impl Host for FakeHost<'_> {
         Some(LastWords { exit_code: None, log: self.shared.state().operand_log.clone() })
     }
 
-    fn has_image(&self, image: &str) -> Result<bool, Error> {
-        Ok(!image.is_empty())
+    fn image_id(&self, image: &str) -> Result<Option<String>, Error> {
+        Ok((!image.is_empty()).then(|| image.into()))
+    }
+
+    fn private_files(&self, _: &[String]) -> Option<Vec<Vec<u8>>> {
+        Some(Vec::new())
+    }
+
+    fn neighbours(&self) -> Result<Vec<Option<Role>>, Error> {
+        Ok(Vec::new())
+    }
+
+    fn has_admitted(&self, _: &str) -> Option<bool> {
+        None
     }
 
     fn stop_sandbox(&self, _: &Sandbox) -> Result<(), Error> {

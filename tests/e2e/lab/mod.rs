@@ -16,7 +16,7 @@ pub use monitor::{Monitor, beside};
 use reader::Reader;
 pub use seat::Seat;
 use serde_json::Value;
-pub use set::{Set, condition, entry, says};
+pub use set::{Set, condition, entry, mount, says};
 use testbed::{Cluster, Image, Options, wait_for};
 
 /// Far more than any step takes, because several clusters share the machine.

@@ -27,6 +27,12 @@ pub fn entry<'a>(status: &'a StaticPodSetStatus, node: &str) -> &'a NodeStatus {
     status.members().find(|entry| entry.node_name.as_str() == node).unwrap()
 }
 
+/// Mounts a path of the node, with no type, at the same path in the first container of a pod's spec.
+pub fn mount(pod: &mut Value, path: &str) {
+    pod["volumes"].as_array_mut().unwrap().push(json!({"name": "host", "hostPath": {"path": path}}));
+    pod["containers"][0]["volumeMounts"].as_array_mut().unwrap().push(json!({"name": "host", "mountPath": path}));
+}
+
 impl<'a> Set<'a> {
     pub fn new(lab: &'a Lab, name: &'static str, port: u16) -> Self {
         Self { lab, name, port }

@@ -6,8 +6,10 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use serde_json::{Value, json};
+use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Condition, Drift, Moment, NodeName, Revision, StaticPodSet, Token};
 use static_pod_operator::common::revisions::{Lookup, StoredRevision};
 use static_pod_operator::common::{NODES, Owner, RevisionMark, SETS};
@@ -274,13 +276,17 @@ impl Rig {
 impl Host for Rig {
     fn sandboxes(&self) -> Result<Vec<Sandbox>, Error> {
         let manifest = Manifest::from(self.pod());
-        let running =
-            |(name, _): (&str, _)| Container { id: name.into(), name: name.into(), state: ContainerState::Running };
-        let containers = manifest.services().map(running).collect();
+        let running = |name: &str| Container {
+            id: name.into(),
+            name: name.into(),
+            state: ContainerState::Running,
+            ..Container::default()
+        };
+        let containers = manifest.services().map(|service| running(service.name)).collect();
         Ok(vec![Sandbox { id: "pod".into(), token: manifest.token(), ready: true, containers }])
     }
 
-    fn probe(&self, _: &Sandbox, _: &Container, _: &Probe) -> Result<(), String> {
+    fn probe(&self, _: &Sandbox, _: &Container, _: &Probe, _: Duration) -> Result<(), String> {
         self.flag(BROKEN).map_or(Ok(()), Err)
     }
 
@@ -288,8 +294,20 @@ impl Host for Rig {
         None
     }
 
-    fn has_image(&self, _: &str) -> Result<bool, Error> {
-        Ok(true)
+    fn image_id(&self, image: &str) -> Result<Option<String>, Error> {
+        Ok(Some(image.into()))
+    }
+
+    fn private_files(&self, _: &[String]) -> Option<Vec<Vec<u8>>> {
+        Some(Vec::new())
+    }
+
+    fn neighbours(&self) -> Result<Vec<Option<Role>>, Error> {
+        Ok(Vec::new())
+    }
+
+    fn has_admitted(&self, _: &str) -> Option<bool> {
+        None
     }
 
     fn stop_sandbox(&self, _: &Sandbox) -> Result<(), Error> {

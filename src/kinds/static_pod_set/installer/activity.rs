@@ -102,6 +102,7 @@ fn doing(member: &Member) -> String {
         }
         _ if !member.is_node_ready() => Blocker::NotReady.to_string(),
         State::Staging { .. } | State::Staged { .. } => "is staging".into(),
+        State::Pulling { work, .. } if work.images.is_empty() => "asks its kubelet about the new pod".into(),
         State::Pulling { work, .. } => format!("is pulling {}", work.images.join(", ")),
         State::Claimed { work, .. } | State::Committing { work, .. } => match work.goal {
             Goal::Install(_) | Goal::Restore(_) => {

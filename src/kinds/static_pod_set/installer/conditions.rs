@@ -172,6 +172,11 @@ fn stuck(member: &Member, plan: &mut Plan) -> Option<(&'static str, String)> {
             format!("{name}: {trouble}; correct its name, or make it available to the node"),
         ));
     }
+    if let State::Pulling { work: Work { trial: Some(_), .. }, .. } = state
+        && let Some(trouble) = member.pod().and_then(|pod| pod.trouble.as_ref())
+    {
+        return Some((urgent::NODE_REFUSED, format!("{name}: the kubelet would not start the new pod: {trouble}")));
+    }
     if let Some(setback) = state.setback().filter(|_| !matches!(state, State::Staged { .. })) {
         let line = format!("{name}: {}", setback.message);
         match &setback.reason {

@@ -117,7 +117,7 @@ fn correction(member: &Member, plan: &mut Plan) -> Option<Event> {
         _ if !is_on_course => Some(Event::Cancel),
         // A pull that never ends must not keep an inherited claim for ever: staging again learns its verdict.
         State::Pulling { inherited: true, .. } => {
-            let pull = member.pod().filter(|pod| pod.lacks_image)?;
+            let pull = member.pod().filter(|pod| pod.trouble.is_some())?;
             plan.is_due(pull.created + INHERITED_PULL_LIMIT).then(redirection)
         }
         State::Waiting { .. } => plan.is_due(member.retry_at()).then_some(Event::Restage),

@@ -40,7 +40,7 @@ pub(super) enum Event {
 /// What came of a pod.
 pub(super) enum PodResult {
     Staged(Ticket),
-    NeedsImages(Vec<String>),
+    NeedsPull { images: Vec<String>, trial: Option<String> },
     Pulled,
     PeersSilent { peers: Vec<NodeName>, message: String },
     Failed { reason: SetbackReason, message: String },
@@ -110,7 +110,7 @@ fn step(state: State, event: Event, stamp: Stamp) -> State {
 
 fn answered(mut work: Work, answer: PodResult, inherited: bool) -> State {
     let wait = |work: Work, reason, message| State::Waiting {
-        work: Work { images: Vec::new(), ..set_back(work, reason, message) },
+        work: Work { images: Vec::new(), trial: None, ..set_back(work, reason, message) },
         inherited,
     };
     match answer {
@@ -119,7 +119,7 @@ fn answered(mut work: Work, answer: PodResult, inherited: bool) -> State {
             work.setback.take_if(|setback| setback.reason.is_preflight() || is_waiting(&setback.reason));
             State::Staged { work, ticket, inherited }
         }
-        PodResult::NeedsImages(images) => State::Pulling { work: Work { images, ..work }, inherited },
+        PodResult::NeedsPull { images, trial } => State::Pulling { work: Work { images, trial, ..work }, inherited },
         PodResult::Pulled => State::Staging { work, inherited },
         PodResult::PeersSilent { peers, message } => {
             work.silent_peers.retain(|peer| !peers.contains(peer));
@@ -145,7 +145,16 @@ fn set_back(work: Work, reason: SetbackReason, message: String) -> Work {
 impl Stamp {
     fn begin(self, goal: Goal) -> Work {
         let Self { id, now: since } = self;
-        Work { goal, id, since, images: Vec::new(), silent_peers: Vec::new(), silence: None, setback: None }
+        Work {
+            goal,
+            id,
+            since,
+            images: Vec::new(),
+            trial: None,
+            silent_peers: Vec::new(),
+            silence: None,
+            setback: None,
+        }
     }
 
     fn renew(self, work: Work) -> Work {

@@ -14,7 +14,7 @@ use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::kinds::static_pod_set::{PODS, SetSnapshot};
 use crate::manifest::Manifest;
-use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Target, Task, pod};
+use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Target, Task, Trial, pod};
 use crate::revision::{Content, Document};
 
 /// The kubelet backs off for 10 to 15 s after finding the old pod still there, unless its mirror pod changes.
@@ -57,7 +57,11 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
                 |image: &str| manifest.iter().flat_map(Manifest::images).any(|found| found == (image, true));
             let images: Vec<(&str, bool)> =
                 work.images.iter().map(|image| (image.as_str(), is_always(image))).collect();
-            return Some(owned_pod(&seen.set, pod::for_pull(name, &site(&seen.set, node), &images, &seen.image)));
+            let trial = work.trial.as_deref().and_then(Trial::decode);
+            // A critical pod would be given the room that a trial only asks about.
+            let is_critical = node.is_under_pressure() && trial.as_ref().is_none_or(|trial| !trial.needs_room());
+            let pull = pod::for_pull(name, &site(&seen.set, node), &images, trial, &seen.image);
+            return Some(owned_pod(&seen.set, pull, is_critical));
         }
         State::Committing { work, ticket } => Task::Commit(Commit {
             token: ticket.token.clone(),
@@ -69,6 +73,7 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
                 may_restart_kubelet: spec.fallback.restart_kubelet,
                 image: seen.image.to_string(),
             },
+            most_pods: node.most_pods,
         }),
         _ => return None,
     };
@@ -93,7 +98,8 @@ fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Op
         facts: document.map(|document| node.facts(document)).unwrap_or_default(),
         takeover: takeover(seen, target.revision),
         may_fall_back: may_fall_back(member, &work.goal),
-        pulled: !work.images.is_empty(),
+        pulled: !work.images.is_empty() || work.trial.is_some(),
+        most_pods: node.most_pods,
         current: current.map(|(revision, hash)| Target { revision, hash }),
         local,
         shared: document.and_then(Document::shared_name),

@@ -41,7 +41,13 @@ pub(super) fn absorb<'a>(
 
 /// Returns the failure that the pod tells of, if that is news.
 fn hear(seen: &SetSnapshot, member: &mut Member, ending: &Ending, plan: &mut Plan) -> Option<Failure> {
-    if ending.succeeded && matches!(member.state(), State::Pulling { .. }) {
+    let is_trial = matches!(member.state(), State::Pulling { work, .. } if work.trial.is_some());
+    if let Some(refusal) = refusal(ending, is_trial) {
+        end_phase(member, refusal, None, plan);
+        return None;
+    }
+    // A trial's containers have been admitted and made, however they fare under terms that were meant for others.
+    if matches!(member.state(), State::Pulling { .. }) && (ending.succeeded || is_trial) {
         end_phase(member, PodResult::Pulled, None, plan);
         return None;
     }
@@ -66,10 +72,28 @@ fn hear(seen: &SetSnapshot, member: &mut Member, ending: &Ending, plan: &mut Pla
     failure
 }
 
+/// What it means for the update that the kubelet has rejected one of our pods, if more than a lost pod.
+fn refusal(ending: &Ending, is_trial: bool) -> Option<PodResult> {
+    let (reason, message) = match ending.rejection.as_deref()? {
+        "OutOfpods" => (Refusal::NoPodSlot, Refusal::NO_SLOT.into()),
+        _ if !is_trial => return None,
+        reason if reason.starts_with("OutOf") => {
+            let fix = "lower its requests, or make room on the node";
+            let problem = "the kubelet has no room for what the new pod requests beyond the old";
+            (Refusal::NotAdmissible, format!("{problem} ({reason}: {}); {fix}", ending.message))
+        }
+        reason => {
+            (Refusal::NotAdmissible, format!("the kubelet would refuse the new pod ({reason}: {})", ending.message))
+        }
+    };
+    Some(PodResult::Failed { reason: SetbackReason::Refused(reason), message })
+}
+
 fn answer(outcome: Outcome) -> PodResult {
     match outcome {
         Outcome::Staged { token, finding } => PodResult::Staged(Ticket { token, finding }),
-        Outcome::NeedsImages(images) => PodResult::NeedsImages(images),
+        Outcome::NeedsImages(images) => PodResult::NeedsPull { images, trial: None },
+        Outcome::NeedsTrial { images, trial } => PodResult::NeedsPull { images, trial: Some(trial.encode()) },
         Outcome::PeersSilent(peers) => {
             let message = if peers.is_empty() {
                 "too few peers were available just before the swap".to_owned()
@@ -98,7 +122,7 @@ fn end_phase(member: &mut Member, mut answer: PodResult, standing: Option<Standi
     let (name, before) = (member.name(), member.state().setback().map(|setback| setback.reason.clone()));
     apply(member, Event::Ended { answer, standing });
     match (member.state(), member.state().setback()) {
-        (State::Pulling { work, .. }, _) => {
+        (State::Pulling { work, .. }, _) if !work.images.is_empty() => {
             plan.event("PullingImages", &format!("{name}: pulling {}", work.images.join(", ")));
         }
         (State::Waiting { .. }, Some(setback)) if before.as_ref() == Some(&setback.reason) => {}
