@@ -291,8 +291,11 @@ fn last_words(node: &Node, files: &SetFiles, seen: &RunningPods, probation: &Pro
     let mut text =
         words.exit_code.map(|code| format!("; {} exited with code {code}", container.name)).unwrap_or_default();
     // Redacted before it is cut, and left out if the secrets cannot be read.
-    let log =
-        files.directories().secrets().map(|secrets| text::printable(&redact(&words.log, &secrets))).unwrap_or_default();
+    let log = files
+        .directories()
+        .secrets()
+        .map(|secrets| text::printable(&redact(&words.log, &secrets, "")))
+        .unwrap_or_default();
     let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
     let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
     if !tail.is_empty() {
