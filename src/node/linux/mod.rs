@@ -3,8 +3,12 @@
 mod cri;
 mod disk;
 mod host;
+#[allow(dead_code)]
+mod private;
 pub mod probes;
 mod procfs;
+#[allow(dead_code)]
+mod runtime;
 
 pub use disk::LinuxDisk;
 pub use host::Linux;
