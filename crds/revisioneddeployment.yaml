@@ -312,8 +312,8 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: >-
-                            the namespace cannot be changed; set managementState to Removed, then create
-                            the set anew
+                            the namespace cannot be changed; what runs in another namespace is another pod,
+                            so create that under another name
                           rule: self == oldSelf
                     type: object
                     x-kubernetes-preserve-unknown-fields: true

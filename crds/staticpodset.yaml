@@ -499,7 +499,7 @@ spec:
                 default:
                   manifestDir: /etc/kubernetes/manifests
                   resourceDir: /etc/kubernetes/static-pod-resources
-                description: Where things are on the nodes. Cannot be changed.
+                description: Where things are on the nodes. The directories cannot be changed.
                 properties:
                   manifestDir:
                     default: /etc/kubernetes/manifests
@@ -522,7 +522,9 @@ spec:
                         self.matches('^(/[^/:]+)+/?$') && !(self + '/').contains('/../') && !(self +
                         '/').contains('/./')
                   runtimeSocket:
-                    description: The container runtime's socket. When unset, the usual places are tried.
+                    description: >-
+                      A socket to try besides the usual ones and the kubelet's. The runtime that runs
+                      the operator's own pod is used.
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
@@ -533,9 +535,11 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - message: >-
-                    paths cannot be changed; set managementState to Removed, then create the set
-                    anew
-                  rule: self == oldSelf
+                    manifestDir and resourceDir cannot be changed; delete the set, which leaves its
+                    pods running, and create it anew
+                  rule: >-
+                    self.manifestDir == oldSelf.manifestDir && self.resourceDir ==
+                    oldSelf.resourceDir
                 - message: resourceDir must be outside manifestDir, which the kubelet reads
                   rule: "!(self.resourceDir + '/').startsWith(self.manifestDir + (self.manifestDir.endsWith('/') ? '' : '/'))"
               revisionHistoryLimit:
@@ -646,8 +650,8 @@ spec:
                         type: string
                         x-kubernetes-validations:
                         - message: >-
-                            the namespace cannot be changed; set managementState to Removed, then create
-                            the set anew
+                            the namespace cannot be changed; what runs in another namespace is another pod,
+                            so create that under another name
                           rule: self == oldSelf
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
@@ -669,8 +673,8 @@ spec:
             - message: to call an ejection off, set managementState to Managed as you unset ejectTo
               rule: "!has(oldSelf.ejectTo) || has(self.ejectTo) || self.managementState != 'Removed'"
             - message: >-
-                the namespace cannot be changed; set managementState to Removed, then create
-                the set anew
+                the namespace cannot be changed; what runs in another namespace is another pod,
+                so create that under another name
               rule: "!(has(self.overlay) || has(oldSelf.overlay)) || (!has(self.overlay) ? self.template.metadata.__namespace__ : has(self.overlay.__namespace__) ? self.overlay.__namespace__ : 'kube-system') == (!has(oldSelf.overlay) ? oldSelf.template.metadata.__namespace__ : has(oldSelf.overlay.__namespace__) ? oldSelf.overlay.__namespace__ : 'kube-system')"
           status:
             description: What each node runs, and how the rollout is going.

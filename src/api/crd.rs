@@ -46,7 +46,7 @@ pub fn definition() -> Result<Value, serde_json::Error> {
         },
         {
             "rule": format!("!(has(self.overlay) || has(oldSelf.overlay)) || {} == {}", namespace("self"), namespace("oldSelf")),
-            "message": "the namespace cannot be changed; set managementState to Removed, then create the set anew",
+            "message": super::spec::NAMESPACE_IS_FIXED,
         },
     ]);
     root["properties"]["spec"]["properties"]["rollout"]["x-kubernetes-validations"] = json!([{

@@ -13,6 +13,9 @@ use super::{
 
 pub(super) const DEFAULT_NAMESPACE: &str = "kube-system";
 
+pub(super) const NAMESPACE_IS_FIXED: &str =
+    "the namespace cannot be changed; what runs in another namespace is another pod, so create that under another name";
+
 /// The static pod to run, where to run it, and how to roll changes out.
 #[derive(CustomResource, Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
@@ -106,7 +109,7 @@ pub struct StaticPodSetSpec {
     /// How much the operator logs about this set.
     #[serde(default)]
     pub operator_log_level: LogLevel,
-    /// Where things are on the nodes. Cannot be changed.
+    /// Where things are on the nodes. The directories cannot be changed.
     #[serde(default)]
     pub paths: Paths,
 }
@@ -156,8 +159,7 @@ pub(super) fn template_schema(_: &mut SchemaGenerator) -> Schema {
                         "pattern": "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$",
                         "x-kubernetes-validations": [{
                             "rule": "self == oldSelf",
-                            "message": "the namespace cannot be changed; set managementState to Removed, then \
-                                create the set anew",
+                            "message": NAMESPACE_IS_FIXED,
                         }],
                     },
                 },
@@ -335,8 +337,9 @@ pub enum LogLevel {
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "self == oldSelf",
-        "message": "paths cannot be changed; set managementState to Removed, then create the set anew",
+        "rule": "self.manifestDir == oldSelf.manifestDir && self.resourceDir == oldSelf.resourceDir",
+        "message": "manifestDir and resourceDir cannot be changed; delete the set, which leaves its pods running, \
+            and create it anew",
     },
     {
         "rule": "!(self.resourceDir + '/').startsWith(self.manifestDir + (self.manifestDir.endsWith('/') ? '' : '/'))",
@@ -350,7 +353,7 @@ pub struct Paths {
     /// Holds `<name>/`, with the files of each revision and the node's state.
     #[schemars(schema_with = "path_schema")]
     pub resource_dir: String,
-    /// The container runtime's socket. When unset, the usual places are tried.
+    /// A socket to try besides the usual ones and the kubelet's. The runtime that runs the operator's own pod is used.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "path_schema")]
     pub runtime_socket: Option<String>,

@@ -21,7 +21,10 @@ fn a_dead_node_blocks_the_rollout_and_deleting_it_does_not_go_below_min_availabl
     lab.kubelets.set_power("node-3", false);
     lab.kubelets.set_ready("node-3", false);
     set.edit(json!({"rollout": {"minAvailable": 2}, "forceRedeploymentReason": "again"}));
-    set.until_says("Progressing", "node-3 is not Ready (bring it back, or delete the Node)");
+    set.until_says(
+        "Progressing",
+        "node-3 is not Ready (bring it back; only if its host is gone for good, delete the Node)",
+    );
     lab.kubelets.remove("node-3");
     assert_mentions(
         &set.until_says("Progressing", "minAvailable is 2"),

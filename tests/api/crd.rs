@@ -136,8 +136,14 @@ fn rules_refuse_a_bad_change() {
     for metadata in [json!({"namespace": "other"}), json!({"namespace": null}), Value::Null] {
         assert_refused(edit(json!({"template": {"metadata": metadata}})), "namespace cannot be changed");
     }
-    for paths in [json!({"resourceDir": "/other"}), json!({"runtimeSocket": "/run/cri.sock"})] {
-        assert_refused(edit(json!({"paths": paths})), "paths cannot be changed");
+    for paths in [json!({"resourceDir": "/other"}), json!({"manifestDir": "/other"})] {
+        assert_refused(
+            edit(json!({"paths": paths})),
+            "cannot be changed; delete the set, which leaves its pods running",
+        );
+    }
+    for socket in [json!("/run/cri.sock"), json!("/run/other.sock"), Value::Null] {
+        edit(json!({"paths": {"runtimeSocket": socket}})).unwrap();
     }
 
     edit(json!({"ejectTo": "/etc/web", "managementState": "Removed"})).unwrap();

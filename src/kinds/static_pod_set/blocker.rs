@@ -20,7 +20,7 @@ pub(crate) enum Blocker {
     #[error("waits for spec.rollout.maxUpdated to be raised")]
     Capped,
 
-    #[error("waits for the Node to be Ready; delete it, or list it in skipNodes, if it will not be")]
+    #[error("waits for the Node to be Ready; bring it back, or list it in skipNodes to go on without it")]
     NotReadyToStage,
     #[error("is not Ready while its API server restarts")]
     ApiRestarting,

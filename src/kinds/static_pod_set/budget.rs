@@ -30,7 +30,9 @@ pub(super) fn disruption_budget(seen: &SetSnapshot) -> Option<&BudgetView> {
 /// Why the set cannot do without a member.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub(crate) enum Shortfall {
-    #[error("minAvailable is {needed} and there are only {members} members; add a node, or lower it")]
+    #[error(
+        "minAvailable is {needed} and there are only {members} members; add a node, or lower it if no quorum needs that many"
+    )]
     Members { needed: usize, members: usize },
     #[error("{needed} must stay available, and {}", list(unavailable))]
     Peers { needed: usize, unavailable: Vec<(NodeName, Unavailable)> },

@@ -38,9 +38,9 @@ pub(super) fn drift_since<'a>(entry: &'a NodeStatus, installation: &Installation
 pub(crate) enum Unavailable {
     #[error("has been deleted")]
     Deleted,
-    #[error("is leaving with its Machine (if that has gone, delete the Node)")]
+    #[error("is leaving with its Machine (if its host is gone for good, delete the Node)")]
     Leaving,
-    #[error("is not Ready (bring it back, or delete the Node)")]
+    #[error("is not Ready (bring it back; only if its host is gone for good, delete the Node)")]
     NotReady,
     #[error("is not Ready while its API server restarts")]
     ApiRestarting,
