@@ -4,8 +4,10 @@ mod cri;
 mod disk;
 mod host;
 mod lock;
+mod private;
 pub mod probes;
 mod procfs;
+mod runtime;
 
 pub use disk::LinuxDisk;
 pub use host::Linux;
