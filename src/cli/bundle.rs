@@ -15,6 +15,8 @@ pub struct Bundle {
     /// The files, for messages.
     pub name: String,
     pub documents: Vec<YamlDocument>,
+    /// The places in `documents` of each kind and name.
+    places: BTreeMap<[String; 2], Vec<usize>>,
 }
 
 pub fn parse<T: DeserializeOwned>(document: &YamlDocument) -> Result<T, Unreadable> {
@@ -43,7 +45,17 @@ pub fn parse_subject<T: DeserializeOwned>(document: &YamlDocument) -> Result<T, 
 impl Bundle {
     /// A `List`, as `kubectl get` prints, stands for its items.
     pub fn new(name: String, documents: impl IntoIterator<Item = YamlDocument>) -> Self {
-        Self { name, documents: documents.into_iter().flat_map(YamlDocument::into_items).collect() }
+        let documents: Vec<YamlDocument> = documents.into_iter().flat_map(YamlDocument::into_items).collect();
+        let mut places: BTreeMap<_, Vec<usize>> = BTreeMap::new();
+        for (place, YamlDocument { value, .. }) in documents.iter().enumerate() {
+            let key = [&value["kind"], &value["metadata"]["name"]].map(|it| it.as_str().unwrap_or_default().to_owned());
+            places.entry(key).or_default().push(place);
+        }
+        Self { name, documents, places }
+    }
+
+    fn named(&self, kind: &str, name: &str) -> impl DoubleEndedIterator<Item = &YamlDocument> + use<'_> {
+        self.places.get(&[kind, name].map(String::from)).into_iter().flatten().map(|place| &self.documents[*place])
     }
 
     pub fn of_kind<'a>(&'a self, kind: &'a str) -> impl DoubleEndedIterator<Item = &'a YamlDocument> {
@@ -63,10 +75,9 @@ impl Bundle {
         let is_it = |document: &&YamlDocument| {
             let metadata = &document.value["metadata"];
             document.value["apiVersion"] == *wanted.api_version
-                && metadata["name"] == *wanted.name
                 && metadata["namespace"].as_str().is_none_or(|given| Some(given) == wanted.namespace.as_deref())
         };
-        let mut object = self.of_kind(&wanted.kind).rfind(is_it)?.value.clone();
+        let mut object = self.named(&wanted.kind, &wanted.name).rfind(is_it)?.value.clone();
         if wanted.kind == "Secret"
             && let Some(Value::Object(texts)) = object.as_object_mut()?.remove("stringData")
         {
@@ -88,10 +99,8 @@ impl Bundle {
         let mut found = BTreeMap::new();
         for object in inputs_of(recipe) {
             let kind = format!("{:?}", object.kind);
-            let given = self.of_kind(&kind).rfind(|document| {
-                let metadata = &document.value["metadata"];
-                metadata["name"] == *object.name
-                    && metadata["namespace"].as_str().is_none_or(|given| given == recipe.namespace())
+            let given = self.named(&kind, &object.name).rfind(|document| {
+                document.value["metadata"]["namespace"].as_str().is_none_or(|given| given == recipe.namespace())
             });
             let input = match (given, object.kind) {
                 (None, _) => continue,

@@ -149,7 +149,7 @@ impl Options {
             let (name, namespace, paths) = (set.name(), set.operand_namespace(), &set.spec.paths);
             let found = Surveyor { client: &client, name, namespace, paths, image }.all(vec![node]).await?;
             let (node, survey) = found.first().ok_or("the node gave no answer")?;
-            let file = only_file(node, survey, paths)?.ok_or(format!("{} has no such pod", node.name))?;
+            let (file, _) = only_file(node, survey, paths)?.ok_or(format!("{} has no such pod", node.name))?;
             let is_ours = Manifest::from(file.value.clone()).hash(name).is_some();
             let recorded = survey.lineage.base();
             Outcome::Ok(

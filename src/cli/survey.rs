@@ -42,12 +42,16 @@ pub(super) async fn operator_image(client: &Client) -> Outcome<String> {
     Ok(image.ok_or("the operator is not installed; install it, or pass --image")?)
 }
 
-/// The one file on a node that defines the pod.
-pub(super) fn only_file(node: &NodeView, survey: &Survey, paths: &Paths) -> Outcome<Option<YamlDocument>> {
+/// The one file on a node that defines the pod, with notes on what the kubelet passes over in it.
+pub(super) fn only_file(
+    node: &NodeView,
+    survey: &Survey,
+    paths: &Paths,
+) -> Outcome<Option<(YamlDocument, Vec<String>)>> {
     let place = |file: &str| format!("{}:{}/{file}", node.name, paths.manifest_dir);
     match &survey.files[..] {
         [] => Ok(None),
-        [(file, text)] => Ok(Some(YamlDocument::read(&place(file), text.as_bytes())?)),
+        [(file, text)] => Ok(Some(YamlDocument::read_manifest(&place(file), text.as_bytes())?)),
         several => {
             let names = text::list(several.iter().map(|(file, _)| place(file)), " and ", 5);
             Err(format!(

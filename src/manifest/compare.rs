@@ -5,13 +5,15 @@ use std::fmt::{self, Display, Formatter};
 use serde_json::{Value, json};
 
 use super::container::{host_path, items, items_mut, volume};
-use super::{fill_priority, flags};
+use super::typed::fill_blanks;
+use super::{fill_priority, flags, surplus};
 use crate::api::labels;
 use crate::text;
 
 /// What a manifest says, without our marks and without the fields that tools write and that say nothing.
 fn essence(pod: &Value) -> Value {
     let mut pod = pod.clone();
+    fill_blanks(&mut pod);
     drop_nulls(&mut pod);
     let mut metadata = pod["metadata"].as_object().cloned().unwrap_or_default();
     for key in ["labels", "annotations"] {
@@ -32,16 +34,23 @@ fn essence(pod: &Value) -> Value {
     pod
 }
 
+/// The part of that which a set can run.
+fn usable(pod: &Value) -> Value {
+    let mut pod = pod.clone();
+    surplus::shed(&mut pod);
+    essence(&pod)
+}
+
 /// The template of the set that would run this manifest's pod.
 pub(crate) fn template_of(pod: &Value) -> Value {
-    let mut template = essence(pod);
+    let mut template = usable(pod);
     template.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("name"));
     template
 }
 
-/// The manifest as it would be had no set written it.
+/// The manifest as it would be had no set written it, and without what a set cannot run.
 pub(crate) fn unmarked(pod: &Value) -> Value {
-    let mut pod = essence(pod);
+    let mut pod = usable(pod);
     if pod.is_object() {
         (pod["apiVersion"], pod["kind"]) = (json!("v1"), json!("Pod"));
     }
@@ -63,7 +72,7 @@ pub fn is_same_but_for_flag_order(ours: &Value, theirs: &Value) -> bool {
 /// Whether two manifests give each container the same, whatever they call their volumes and however they order things.
 pub(crate) fn has_same_effect(ours: &Value, theirs: &Value) -> bool {
     let [ours, theirs] = [ours, theirs].map(|pod| {
-        let mut plain = pod.clone();
+        let mut plain = usable(pod);
         let Some(spec) = plain.get_mut("spec").filter(|spec| spec.is_object()) else { return plain };
         spec["volumes"] = Value::Null;
         for list in ["initContainers", "containers"] {

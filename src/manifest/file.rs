@@ -2,7 +2,6 @@
 
 use super::Manifest;
 use crate::api::ContentHash;
-use crate::text;
 
 pub struct ManifestFile {
     pub text: String,
@@ -29,7 +28,7 @@ impl ManifestFile {
     pub fn parse(bytes: &[u8], set: &str) -> Self {
         let manifest = Manifest::parse(bytes);
         let ownership = manifest.as_ref().map_or(Ownership::Unmarked, |manifest| manifest.ownership(set));
-        Self { text: text::decode(bytes).into_owned(), manifest, ownership }
+        Self { text: super::yaml::text_of(bytes), manifest, ownership }
     }
 
     /// The content that it holds, if it is as the set left it.

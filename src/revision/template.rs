@@ -6,7 +6,7 @@
 use serde_json::{Map, Value, json};
 
 use crate::api::labels;
-use crate::manifest::Invalid;
+use crate::manifest::{Invalid, is_set, outright_traps};
 
 const USE_A_VOLUME: &str = "a static pod cannot read ConfigMaps or Secrets into its environment; mount a volume";
 const NO_ACCOUNT: &str = "a static pod cannot use a service account; mount a kubeconfig from a Secret";
@@ -25,7 +25,8 @@ const FORBIDDEN: [(&str, &str); 8] = [
 
 /// Checks the template of the set `name`, and returns it without the fields that carry no meaning.
 pub fn normalize(name: &str, template: &Value) -> Result<Value, Invalid> {
-    normalize_with(name, template, check_spec)
+    let normal = normalize_with(name, template, check_spec)?;
+    outright_traps(&normal).into_iter().next().map_or(Ok(normal), |trap| Err(trap.within("spec.template.")))
 }
 
 /// The same for a Deployment's template, which may use all that an ordinary pod may.
@@ -150,14 +151,4 @@ pub(super) fn items(list: &Value) -> impl Iterator<Item = (usize, &Value)> {
 
 fn fields(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
-}
-
-fn is_set(value: &Value) -> bool {
-    match value {
-        Value::Null | Value::Bool(false) => false,
-        Value::String(text) => !text.is_empty(),
-        Value::Array(items) => !items.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-        _ => true,
-    }
 }

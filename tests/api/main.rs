@@ -23,6 +23,7 @@ mod lost_pods;
 mod machines;
 mod metrics;
 mod node_removal;
+mod pod_rules;
 mod process;
 mod restart;
 mod samples;

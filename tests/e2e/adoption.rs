@@ -86,6 +86,34 @@ fn adopting_restarts_nothing_and_an_upgrade_keeps_each_nodes_values() {
 }
 
 #[test]
+fn a_file_with_what_no_set_can_hold_is_adopted_with_no_restart_and_then_changed() {
+    let Some(lab) = Lab::shared() else { return };
+    let (set, path) = (Set::new(lab, "dumped", 8052), format!("{MANIFESTS}/from-kubectl.yaml"));
+    let surplus = "\nspec:\n  priorityClass: high\n  priority: 2000001000\n  nodeSelector: {node-role.kubernetes.io/control-plane: }";
+    let file = manifest(&set, "node-1", "eth0")
+        .replace(
+            "{name: dumped, namespace: kube-system, creationTimestamp: null}",
+            "\n  name: dumped\n  uid: dumped-1\n  namespace: \"kube-system\"# ours",
+        )
+        .replace("\nspec:", surplus)
+        .replace("resources: {}", "resources: {requests: {cpu: 0.001}}")
+        .replace("status: {}", "status: {phase: Running, hostIP: 192.0.2.1}");
+    lab.write("node-1", &path, &file);
+    lab.eventually("the pod to serve", || set.page("node-1").is_some());
+    let before = set.containers();
+    let printed = lab.adopt("dumped --selector kubernetes.io/hostname=node-1");
+    set.settled(1);
+    set.assert_not_restarted(&before);
+    assert_eq!(lab.read("node-1", &path), file);
+
+    lab.apply(&printed.replace("eth0", "eth1")).unwrap();
+    set.settled(2);
+    assert_eq!(set.page("node-1").unwrap(), "eth1 0644");
+    assert!(!lab.read("node-1", &path).contains("nodeSelector"));
+    set.remove();
+}
+
+#[test]
 fn a_differing_file_is_refused_until_replace_and_is_the_fallback() {
     let Some(lab) = Lab::shared() else { return };
     let original = Set::new(lab, "theirs", 8051);

@@ -16,6 +16,7 @@ mod live;
 mod machines;
 mod overlay;
 mod probes;
+mod reading;
 mod refusals;
 mod rollout;
 mod tutorial;

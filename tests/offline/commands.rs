@@ -112,6 +112,18 @@ fn lint_names_the_line_the_field_and_the_fix() {
             "  nodeSelector: {matchLabels: {a b: c}}\n  expand:",
             "17: error: spec.nodeSelector.matchLabels: \"a b\"",
         ),
+        ("mountPath: /key", "mountPath: /www", "32: error: spec.template.spec.containers[0].volumeMounts[1].mountPath"),
+        ("port: 80", "port: http", "29: error: spec.template.spec.containers[0].readinessProbe.tcpSocket.port: the"),
+        (
+            "      containers:",
+            "      nodeSelector: {node-role.kubernetes.io/control-plane: ''}\n      containers:",
+            "25: error: spec.template.spec.nodeSelector: a kubelet that boots with no API server",
+        ),
+        (
+            "{spec: {",
+            "{spec: {nodeSelector: {a: b}, ",
+            "22: error: spec.overrides[0].patch.spec.nodeSelector: a kubelet",
+        ),
         ("kind: ConfigMap", "kind: Configmap", "3: error: kind: v1 has no kind \"Configmap\""),
         ("kind: Secret", "kind: Secret.", "8: error: kind: v1 has no kind \"Secret.\""),
         ("{name: key}", "{}", "9: error: metadata.name: is required"),
@@ -129,6 +141,9 @@ fn lint_names_the_line_the_field_and_the_fix() {
         assert!(ended.code == 1 && ended.out.contains(expected), "{to}: {}{}", ended.out, ended.err);
         assert!(!ended.out.contains("is valid"));
     }
+    let varying =
+        CLEAN.replace("cpu: 2", "cpu: \"${{ node.labels['cpu'] }}\"").replace("port: 80", "port: '${{ node.name }}'");
+    assert_eq!(cli("lint -f given.yaml", varying).out, "StaticPodSet/web is valid\n");
     let newer = CLEAN.replace("image: web:1", "image: web:1\n        novelty: true");
     assert_eq!(cli("lint -f given.yaml --allow-unknown-fields", newer).code, 0);
     let alone = cli("lint -f given.yaml", CLEAN.rsplit("---\n").next().unwrap());
@@ -163,7 +178,7 @@ fn a_template_may_lack_only_what_an_override_supplies() {
 
 #[test]
 fn a_file_that_cannot_be_parsed_is_not_quoted() {
-    let ended = cli("lint -f given.yaml", CLEAN.replace(SECRET, "4711e98765"));
+    let ended = cli("lint -f given.yaml", CLEAN.replace(SECRET, "*4711e98765"));
     assert!(ended.err.contains("given.yaml:10") && ended.err.contains("in quotes"), "{}", ended.err);
     assert!(!ended.err.contains("4711"), "{}", ended.err);
 

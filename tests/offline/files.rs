@@ -58,6 +58,11 @@ fn every_way_of_saving_gives_the_same_set() {
         CLEAN.replace("true", "yes"),
         CLEAN.replacen("name: web", "name: &name web", 1).replace("- name: web", "- name: *name"),
         CLEAN.replace("    image: web:1", "    <<: {image: \"web:1\"}"),
+        CLEAN.replace("kube-system", "\"kube-system\"# ours"),
+        CLEAN.replace("kind:", "Kind:").replace("420", "420.0"),
+        CLEAN.replace("metadata:", "metadata:\n  uid: a\n  annotations: {kubernetes.io/config.hash: a}"),
+        CLEAN.replace("spec:", "spec:\n  nodeName: a\n  automountServiceAccountToken: true"),
+        format!("{CLEAN}status: {{phase: Running}}\npriority: 1\n"),
         CLEAN.trim_end().to_owned(),
         json.to_string(),
         format!("{json:#}").replace("  ", "\t"),
@@ -82,15 +87,13 @@ fn a_fault_is_named_with_its_file_and_line() {
         (CLEAN.replace("web:1", "{{ image }}"), "pod.yaml:10: this is an unrendered template"),
         (CLEAN.replace("web:1", "1"), "pod.yaml:10: spec.containers[0].image: invalid type"),
         (
-            CLEAN.replace("  hostNetwork: true", "  serviceAccountName: a"),
-            "pod.yaml:7: spec.serviceAccountName: a static pod cannot",
+            CLEAN.replace("  hostNetwork: true", "  resourceClaims: [{name: a}]"),
+            "pod.yaml:7: spec.resourceClaims: a static",
         ),
-        (CLEAN.replace("  name: web\n  namespace", "  name: web\n  uid: a\n  namespace"), "pod.yaml:5: metadata.uid: "),
-        (format!("{CLEAN}priority: 1\n"), "pod.yaml:19: priority: unknown field"),
-        (format!("{CLEAN}kind: Pod\n"), "pod.yaml:19: "),
+        (format!("---\n---\n{CLEAN}"), "its first document is empty"),
+        ("{kind: Pod}".into(), "pod.yaml:1: a file that starts with { is read as JSON"),
         (CLEAN.replace("  hostNetwork", "\thostNetwork"), "pod.yaml:7: "),
         (CLEAN.replace("Pod", "Deployment"), "pod.yaml:2: kind: must be Pod"),
-        (format!("{CLEAN}---\n{CLEAN}"), "holds 2 documents"),
         (String::new(), "it is empty"),
         ("# ".repeat(1 << 20), "limit of 1 MiB"),
         ("[".repeat(100_000), "48 levels"),
@@ -103,10 +106,39 @@ fn a_fault_is_named_with_its_file_and_line() {
 }
 
 #[test]
-fn an_unknown_field_is_kept_and_mentioned() {
-    let (printed, errors) = adopt(CLEAN.replace("  hostNetwork: true", "  futureField: 1"));
-    assert!(
-        printed.unwrap().contains("futureField: 1") && errors.contains("pod.yaml:7: spec.futureField: not a field"),
-        "{errors}"
-    );
+fn what_runs_but_cannot_be_in_a_set_is_left_out_with_a_note() {
+    let with = |line: &str| CLEAN.replace("spec:", &format!("spec:\n  {line}"));
+    let terms = "{nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: Exists}]}]}";
+    let expected = adopt(CLEAN).0;
+    for (saved, note) in [
+        (with("priorityClass: high"), "pod.yaml:7: spec.priorityClass: left out: it is not a field"),
+        (with("priorityClassName: high"), "spec.priorityClassName: left out"),
+        (with("priority: 7"), "spec.priority: left out"),
+        (with("restartPolicy: OnFailure"), "spec.restartPolicy: left out"),
+        (with("activeDeadlineSeconds: 9"), "spec.activeDeadlineSeconds: left out"),
+        (with("serviceAccountName: a"), "spec.serviceAccountName: left out"),
+        (with("imagePullSecrets: [{name: a}]"), "spec.imagePullSecrets: left out"),
+        (with("nodeSelector: {node-role.kubernetes.io/control-plane: }"), "the set's own spec.nodeSelector"),
+        (
+            with(&format!("affinity: {{nodeAffinity: {{requiredDuringSchedulingIgnoredDuringExecution: {terms}}}}}")),
+            "does not know the label zone",
+        ),
+        (with("readinessGates: [{conditionType: a}]"), "spec.readinessGates: left out"),
+        (CLEAN.replace("    args", "    lifecycle: {preStop: {httpGet: {port: api}}}\n    args"), "no port named"),
+        (format!("{CLEAN}kind: Pod\n"), "pod.yaml:19: \"kind\" is a duplicate key; the last counts"),
+        (format!("{CLEAN}---\n{CLEAN}"), "only its first document counts"),
+        (format!("{CLEAN}---\n[ nonsense"), "only its first document counts"),
+    ] {
+        let (printed, errors) = adopt(&saved);
+        assert!(printed == expected && errors.contains(note), "{note}: {errors}{printed:?}");
+    }
+    for (saved, kept) in [
+        (with("nodeSelector: {kubernetes.io/os: linux, zone: a}"), "kubernetes.io/os: linux"),
+        (with("priority: 2000001000"), "priorityClassName: system-node-critical"),
+        (CLEAN.replace("    args", "    resources: {requests: {cpu: 0.5}}\n    args"), "cpu: 0.5"),
+        (CLEAN.replace("\"~\"", "~"), "- \"\"\n"),
+    ] {
+        let (printed, errors) = adopt(&saved);
+        assert!(printed.as_ref().is_some_and(|set| set.contains(kept)), "{kept}: {errors}{printed:?}");
+    }
 }

@@ -21,6 +21,7 @@ mod plans;
 mod revisions;
 mod states;
 mod views;
+mod yaml;
 
 use serde_json::{Value, json};
 use static_pod_operator::api::StaticPodSet;

@@ -3,11 +3,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, Client};
 use serde_json::{Value, json};
 
-use super::{ChangedManifest, Imported, NodePod, adopt, adopt_edits, import, merge};
-use crate::api::{NodeSelector, Paths, StaticPodSet, crd};
+use super::{ChangedManifest, Imported, NodePod, adopt, adopt_edits, import, import_beside, merge};
+use crate::api::{NodeSelector, Paths, StaticPodSet, crd, is_dns_label};
 use crate::cli::cluster::{Connection, ask, get_set, nodes};
 use crate::cli::survey::{Surveyor, only_file, operator_image};
 use crate::cli::wanted::read_input;
@@ -51,8 +53,9 @@ pub(in crate::cli) async fn run(options: Options) -> Outcome {
     let name = options.name.as_deref().unwrap_or_default();
     let (mut set, notes) = match &options.from_file {
         Some(path) => {
-            let Imported { name, template, mut notes } =
-                import(&YamlDocument::read(&files::name(path), &files::read(path)?)?)?;
+            let (source, mut notes) = YamlDocument::read_manifest(&files::name(path), &files::read(path)?)?;
+            let Imported { name, template, notes: more } = import(&source)?;
+            notes.extend(more);
             if options.name.as_ref().is_some_and(|wanted| *wanted != name) {
                 return Err(format!("{} defines pod {name}, and a set takes its pod's name", files::name(path)).into());
             }
@@ -97,7 +100,7 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
         .is_some();
     let (mut pods, mut notes, mut lacking) = (Vec::<NodePod>::new(), Vec::new(), Vec::new());
     for (node, survey) in survey(options, &client, name, &options.selector.clone().unwrap_or_default(), &paths).await? {
-        let Some(source) = only_file(&node, &survey, &paths)? else {
+        let Some((source, passed_over)) = only_file(&node, &survey, &paths)? else {
             lacking.push(node.name);
             continue;
         };
@@ -109,7 +112,7 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
                 format!("{} was written for a set already; apply that set again, or use --merge", source.file).into()
             );
         }
-        let imported = import(&source)?;
+        let imported = import_beside(&source, &mirror(&client, &source.value, name, &node).await?)?;
         if pods
             .iter()
             .any(|other| other.template["metadata"]["namespace"] != imported.template["metadata"]["namespace"])
@@ -118,7 +121,7 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
                 .fault("metadata.namespace", "differs from another node's; adopt each group with --selector")
                 .into());
         }
-        notes.extend(imported.notes);
+        notes.extend(passed_over.into_iter().chain(imported.notes));
         pods.push(NodePod { node: Some(node), template: imported.template });
     }
     if pods.is_empty() {
@@ -137,6 +140,14 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
     };
     notes.extend(more);
     Ok((set, notes))
+}
+
+/// The mirror pod as the API server has it, with any fields that our types would lose. Null if there is none.
+async fn mirror(client: &Client, pod: &Value, name: &str, node: &NodeView) -> Outcome<Value> {
+    let namespace = pod["metadata"]["namespace"].as_str().filter(|given| is_dns_label(given)).unwrap_or("default");
+    let pods = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &ApiResource::erase::<Pod>(&()));
+    let name = format!("{name}-{}", node.name);
+    Ok(ask(&format!("read pod {name}"), pods.get_opt(&name)).await?.map(|found| found.data).unwrap_or_default())
 }
 
 /// `None` unless kubeadm wrote these pods, and keeps its configuration in the cluster.
@@ -162,18 +173,20 @@ async fn merge_from_nodes(options: &Options, name: &str) -> Outcome {
         )
         .into());
     }
-    let (mut changes, mut unchanged) = (Vec::new(), Vec::new());
+    let (mut changes, mut unchanged, mut remarks) = (Vec::new(), Vec::new(), Vec::new());
     for (node, survey) in survey(options, &client, name, &set.spec.node_selector, &set.spec.paths).await? {
         let base = survey.base.as_ref().and_then(|base| yaml::as_the_kubelet_reads(base.as_bytes()));
         match base.zip(only_file(&node, &survey, &set.spec.paths)?) {
-            Some((base, source)) => {
-                import(&source)?;
+            Some((base, (source, passed_over))) => {
+                // An edit is merged as it was made, so the file vouches for its own fields.
+                remarks.extend(passed_over.into_iter().chain(import_beside(&source, &source.value)?.notes));
                 changes.push(ChangedManifest { node, base, changed: source.value });
             }
             None => unchanged.push(node.name),
         }
     }
     let mut merged = merge(&set, &changes);
+    merged.notes.extend(remarks);
     if changes.is_empty() {
         merged.notes.push("no node's manifest has been changed, so there is nothing to merge".into());
     } else if !unchanged.is_empty() {

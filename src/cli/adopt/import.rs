@@ -1,30 +1,38 @@
 //! Checking one manifest, and taking its template out.
 
-use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::api::crd::{LONGEST_NAME, is_valid_name};
-use crate::manifest::template_of;
+use crate::manifest::typed::{is_port_name, known_part};
 use crate::manifest::yaml::{Unreadable, YamlDocument};
+use crate::manifest::{Field, Invalid, surplus, template_of};
 use crate::revision::normalize;
 
 pub struct Imported {
     pub name: String,
-    /// `metadata` and `spec`, as the file has them.
+    /// `metadata` and `spec`, as the file has them, without what a set cannot hold.
     pub template: Value,
     /// What the reader should know, though it stops nothing.
     pub notes: Vec<String>,
 }
 
 pub fn import(source: &YamlDocument) -> Result<Imported, Unreadable> {
+    import_beside(source, &Value::Null)
+}
+
+/// `mirror` shows which fields the cluster knows, though this program does not.
+pub(super) fn import_beside(source: &YamlDocument, mirror: &Value) -> Result<Imported, Unreadable> {
     let file = &source.value;
     for (field, wanted) in [("kind", "Pod"), ("apiVersion", "v1")] {
         if file[field] != wanted {
             return Err(source.fault(field, &format!("must be {wanted}, as in a static pod's manifest")));
         }
     }
-    let typed: Pod = serde_path_to_error::deserialize(file).map_err(|error| source.misread(&error))?;
-    let name = typed.metadata.name.clone().unwrap_or_default();
+    let blame = |invalid: Invalid| source.fault(invalid.field.trim_start_matches("spec.template."), &invalid.problem);
+    let mut pod = file.clone();
+    let refused = surplus::shed(&mut pod);
+    known_part(&pod).map_err(blame)?;
+    let name = pod["metadata"]["name"].as_str().unwrap_or_default().to_owned();
     if !is_valid_name(&name) {
         return Err(source.fault(
             "metadata.name",
@@ -33,50 +41,26 @@ pub fn import(source: &YamlDocument) -> Result<Imported, Unreadable> {
             ),
         ));
     }
-    let template = template_of(file);
-    normalize(&name, &template)
-        .map_err(|invalid| source.fault(invalid.field.trim_start_matches("spec.template."), &invalid.problem))?;
-
-    let mut notes = Vec::new();
-    let mut inspect = |field: &str, value: &Value, known: &Value| {
-        if known.is_null() {
-            notes.push(source.fault(field, "not a field of Kubernetes 1.34; it is kept, and a server that does not know it will refuse the set").to_string());
-        } else if let Some(text) = value.as_str().filter(|text| text.contains("${")) {
-            notes.push(
-                source
-                    .fault(field, &format!("{text:?} is kept as it is; fill it in if it is a placeholder"))
-                    .to_string(),
-            );
-        }
-        match value.as_str().filter(|port| field.rsplit('.').next() == Some("port") && !is_port_name(port)) {
-            Some(port) => {
-                Err(source.fault(field, &format!("{port:?} is neither a number nor a port's name; fill it in")))
-            }
-            None => Ok(()),
-        }
-    };
-    walk("spec", &template["spec"], &json!(typed)["spec"], &mut inspect)?;
-    Ok(Imported { name, template, notes })
+    let left_out = |reason: Invalid| Invalid { problem: format!("left out: {}", reason.problem), ..reason };
+    let mut notes: Vec<Invalid> = refused.into_iter().map(left_out).collect();
+    notes.extend(surplus::shed_unproven(&mut pod, mirror));
+    find_placeholders("spec", &Field::root(file).get("spec"), &mut notes).map_err(blame)?;
+    let template = template_of(&pod);
+    normalize(&name, &template).map_err(blame)?;
+    Ok(Imported { name, template, notes: notes.into_iter().map(|note| blame(note).to_string()).collect() })
 }
 
-fn is_port_name(text: &str) -> bool {
-    text.len() <= 15
-        && text.bytes().any(|byte| byte.is_ascii_lowercase())
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-}
-
-type Inspect<'a> = dyn FnMut(&str, &Value, &Value) -> Result<(), Unreadable> + 'a;
-
-/// Visits each field beside what survived of it in our types.
-fn walk(field: &str, value: &Value, known: &Value, inspect: &mut Inspect) -> Result<(), Unreadable> {
-    match value {
-        Value::Object(fields) if known.is_object() => {
-            fields.iter().try_for_each(|(key, value)| walk(&format!("{field}.{key}"), value, &known[key], inspect))
+/// Notes each text that a script may have been meant to fill in. The kubelet refuses one in place of a port.
+fn find_placeholders(key: &str, field: &Field, notes: &mut Vec<Invalid>) -> Result<(), Invalid> {
+    match field.value.as_str() {
+        Some(port) if key == "port" && !is_port_name(port) => {
+            return Err(field.invalid(format!("{port:?} is neither a number nor a port's name; fill it in")));
         }
-        Value::Array(items) if known.is_array() => items
-            .iter()
-            .enumerate()
-            .try_for_each(|(index, item)| walk(&format!("{field}[{index}]"), item, &known[index], inspect)),
-        _ => inspect(field, value, known),
+        Some(text) if text.contains("${") => {
+            notes.push(field.invalid(format!("{text:?} is kept as it is; fill it in if it is a placeholder")));
+        }
+        _ => {}
     }
+    let mut inner = field.fields().chain(field.items().map(|item| ("", item)));
+    inner.try_for_each(|(key, inner)| find_placeholders(key, &inner, notes))
 }

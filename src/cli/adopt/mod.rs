@@ -8,8 +8,8 @@ mod overlay;
 
 pub(super) use command::{Options, run};
 pub use generalize::{NodePod, adopt};
-use import::Imported;
 pub use import::import;
+use import::{Imported, import_beside};
 pub use merge::{ChangedManifest, Merged, merge};
 pub use overlay::adopt_edits;
 

@@ -44,7 +44,8 @@ pub(in crate::cli) fn run(options: &Options) -> Outcome<bool> {
         format!("{file}{}: {level}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())
     };
     options.output.print(&review, || {
-        let passed = review.checked.iter().filter(|_| review.errors() == 0).map(|object| format!("{object} is valid"));
+        let is_valid = review.errors() == 0;
+        let passed = review.checked.iter().filter(|_| is_valid).map(|object| format!("{object} is valid"));
         review.findings.iter().map(line).chain(passed).map(|line| one_line(&line) + "\n").collect()
     })?;
     Ok(review.errors() > 0)

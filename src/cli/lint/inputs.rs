@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
-use super::{Level, Review};
+use super::{Level, Review, STAND_IN};
 use crate::api::Overlay;
 use crate::cli::bundle::Bundle;
 use crate::manifest::container;
 use crate::manifest::yaml::{Unreadable, YamlDocument};
-use crate::revision::{Gap, Held, InputRef, Observed, Recipe, inputs_of, volume_name};
+use crate::revision::{Gap, Held, InputKind, InputRef, Observed, Recipe, inputs_of, volume_name};
 
 /// Values for the inputs, and the ConfigMaps, Secrets and copies that are not in the files.
 pub(super) fn stand_in(
@@ -31,13 +31,13 @@ pub(super) fn stand_in(
             ),
         );
     }
-    let mut values = Vec::new();
+    let (mut values, mut names) = (Vec::new(), BTreeSet::new());
     for (index, input) in recipe.inputs.iter().enumerate() {
         let place = format!("spec.inputs[{index}]");
         if let Some((field, problem)) = input.fault() {
             return Err(document.fault(&(place + field), problem));
         }
-        if recipe.inputs[..index].iter().any(|earlier| earlier.name == input.name) {
+        if !names.insert(&input.name) {
             return Err(document.fault(&(place + ".name"), &format!("{} is used twice", input.name)));
         }
         let Some(watched) = input.source() else { continue };
@@ -51,7 +51,7 @@ pub(super) fn stand_in(
                 let problem = format!("{watched} is not in these files, so its content is not checked");
                 review.add(Level::Note, document.fault(&place, &problem));
                 let Some(copy) = copy else {
-                    values.push((input.name.clone(), Held::variable(input, &json!("value"), false)));
+                    values.push((input.name.clone(), Held::variable(input, &json!(STAND_IN), false)));
                     continue;
                 };
                 elsewhere.insert(InputRef { kind: copy.kind, name: input.name.clone() });
@@ -70,13 +70,16 @@ pub(super) fn make_optional(template: &mut Value, elsewhere: &BTreeSet<InputRef>
         Value::Object(fields) => {
             for (key, source) in fields {
                 let kind = match key.as_str() {
-                    "configMap" | "configMapRef" | "configMapKeyRef" => "ConfigMap",
-                    "secret" | "secretKeyRef" => "Secret",
+                    "configMap" | "configMapRef" | "configMapKeyRef" => InputKind::ConfigMap,
+                    "secret" | "secretKeyRef" => InputKind::Secret,
                     // Volumes of other kinds have a `secretRef` too, which cannot be optional.
                     "envFrom" => {
                         for entry in source.as_array_mut().into_iter().flatten() {
                             make_optional(entry, elsewhere);
-                            entry.get_mut("secretRef").into_iter().for_each(|source| mark("Secret", source, elsewhere));
+                            entry
+                                .get_mut("secretRef")
+                                .into_iter()
+                                .for_each(|source| mark(InputKind::Secret, source, elsewhere));
                         }
                         continue;
                     }
@@ -96,6 +99,7 @@ pub(super) fn make_optional(template: &mut Value, elsewhere: &BTreeSet<InputRef>
 pub(super) fn make_mounts_optional(overlay: &mut Overlay, elsewhere: &BTreeSet<InputRef>) {
     make_optional(&mut overlay.patch, elsewhere);
     let is_pod = overlay.patch.is_null() || overlay.patch.get("spec").is_none_or(Value::is_object);
+    let mut moved = Vec::new();
     overlay.mounts.retain(|path, mount| {
         let mut volume = match (&mount.config_map, &mount.secret, &mount.host_path) {
             (Some(map), None, None) => json!({"name": volume_name(path), "configMap": {"name": map}}),
@@ -107,15 +111,19 @@ pub(super) fn make_mounts_optional(overlay: &mut Overlay, elsewhere: &BTreeSet<I
         // One that is wrong in another way stays, to be refused.
         let is_moved = volume != given && is_pod && path.starts_with('/');
         if is_moved {
-            container::put(&mut overlay.patch["spec"], "volumes", "name", volume);
+            moved.push(volume);
         }
         !is_moved
     });
+    if !moved.is_empty() {
+        let volumes = &mut overlay.patch["spec"]["volumes"];
+        *volumes = container::items(volumes).cloned().chain(moved).collect();
+    }
 }
 
-fn mark(kind: &str, source: &mut Value, elsewhere: &BTreeSet<InputRef>) {
+fn mark(kind: InputKind, source: &mut Value, elsewhere: &BTreeSet<InputRef>) {
     let Some(name) = source["name"].as_str().or(source["secretName"].as_str()) else { return };
-    if elsewhere.iter().any(|input| input.to_string() == format!("{kind} {name}")) {
+    if elsewhere.contains(&InputRef { kind, name: name.into() }) {
         source["optional"] = json!(true);
     }
 }

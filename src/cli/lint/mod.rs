@@ -6,6 +6,9 @@ mod objects;
 mod pod;
 mod rules;
 mod schema;
+mod validation;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use serde::Serialize;
 
@@ -14,12 +17,14 @@ use self::inputs::{make_mounts_optional, make_optional, stand_in};
 use super::bundle::{Bundle, parse_subject};
 use crate::api::{ControlPlaneSet, InvalidSelector, RevisionedDeployment, StaticPodSet, crd};
 use crate::manifest::yaml::{Unreadable, YamlDocument};
-use crate::manifest::{Facts, Invalid, Reference};
+use crate::manifest::{Facts, Invalid, Reference, traps};
 use crate::revision::{Content, Recipe, assemble, assemble_live};
 
 const GROUP: &str = "staticpod.dev";
+/// In place of what only a node or the cluster knows. A text that has it cannot be judged.
+const STAND_IN: &str = "made-up";
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
 pub struct Remark {
     pub level: Level,
     pub file: String,
@@ -27,7 +32,7 @@ pub struct Remark {
     pub message: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     /// The API server or the operator would refuse it.
@@ -40,12 +45,14 @@ pub struct Review {
     /// Each object that was checked, as `Kind/name`.
     pub checked: Vec<String>,
     pub findings: Vec<Remark>,
+    #[serde(skip)]
+    seen: HashSet<Remark>,
 }
 
 impl Review {
     pub fn add(&mut self, level: Level, Unreadable { file, line, problem }: Unreadable) {
         let finding = Remark { level, file, line, message: problem };
-        if !self.findings.contains(&finding) {
+        if self.seen.insert(finding.clone()) {
             self.findings.push(finding);
         }
     }
@@ -62,7 +69,7 @@ fn invalid(field: impl Into<String>, problem: impl Into<String>) -> Invalid {
 /// `unknown_pod_field` is the level of a field that this program's Kubernetes version does not have.
 pub fn lint(bundle: &Bundle, unknown_pod_field: Level) -> Result<Review, serde_json::Error> {
     let definitions = [crd::definition()?, crd::deployment_definition()?, ControlPlaneSet::definition()?];
-    let mut review = Review::default();
+    let (mut review, mut objects) = (Review::default(), BTreeSet::new());
     for document in &bundle.documents {
         let (kind, version) = (&document.value["kind"], document.value["apiVersion"].as_str().unwrap_or_default());
         let Some(definition) = definitions.iter().find(|definition| definition["spec"]["names"]["kind"] == *kind)
@@ -80,7 +87,7 @@ pub fn lint(bundle: &Bundle, unknown_pod_field: Level) -> Result<Review, serde_j
         };
         let name = document.value["metadata"]["name"].as_str().unwrap_or_default();
         let object = format!("{}/{name}", kind.as_str().unwrap_or_default());
-        if review.checked.contains(&object) {
+        if !objects.insert(object.clone()) {
             review.add(Level::Error, document.fault("metadata.name", &format!("{object} is defined twice; keep one")));
         }
         review.checked.push(object);
@@ -158,19 +165,27 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
     let content = assemble(recipe, &|input| inputs.get(input)).map_err(blame)?;
     assemble_live(recipe, &|input| inputs.get(input)).map_err(blame)?;
     // The template first, so that an override is blamed only for what it adds.
-    let (mut checked, mut known) = (Vec::new(), Vec::new());
+    let mut checked = Vec::new();
     for variant in [None].into_iter().chain((0..set.spec.overrides.len()).map(Some)) {
         let rendered = content.render(&stand_ins(&content, variant), &set.spec.paths).map_err(blame)?;
         let mut faults = pod::check(&rendered.pod, unknown);
-        // An overlay's probes are the owner's.
-        faults.retain(|(_, fault)| set.spec.overlay.is_none() || fault.problem != pod::NO_PROBE);
+        if set.spec.overlay.is_some() {
+            // An overlay's probes are the owner's, and so may be the ports that they name.
+            faults.retain(|(_, fault)| fault.problem != pod::NO_PROBE);
+        } else {
+            let sure = traps(&rendered.pod).into_iter().filter(|trap| !trap.problem.contains(STAND_IN));
+            faults.extend(sure.map(|trap| (Level::Error, trap)));
+        }
         checked.push((variant, faults));
+    }
+    let mut counts: BTreeMap<String, usize> = BTreeMap::new();
+    for (_, fault) in checked.iter().flat_map(|(_, faults)| faults) {
+        *counts.entry(fault.to_string()).or_default() += 1;
     }
     for (variant, faults) in &checked {
         for (level, fault) in faults {
-            if known.contains(&fault) {
-                continue;
-            }
+            // Each is told once, with the first pod that has it.
+            let Some(count) = counts.remove(&fault.to_string()) else { continue };
             let Invalid { field, problem } = fault;
             let found = match variant {
                 None => document.fault(&format!("{place}.{field}"), problem),
@@ -179,11 +194,8 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
                 }
             };
             // Where every node has an override, the template alone need not be a whole pod.
-            let may_be_patched = variant.is_none()
-                && pod::is_gap(fault)
-                && checked.iter().any(|(_, left)| left.iter().all(|(_, other)| other != fault));
+            let may_be_patched = variant.is_none() && pod::is_gap(fault) && count < checked.len();
             review.add(if may_be_patched { Level::Note } else { *level }, found);
-            known.push(fault);
         }
     }
     Ok(())
@@ -192,7 +204,7 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
 /// The answers of a made-up node, to which one override applies or none. Real variables replace the made-up ones.
 fn stand_ins(content: &Content, variant: Option<usize>) -> Facts {
     let answer = |reference: Reference| {
-        let value = if reference == Reference::Ip { "192.0.2.1" } else { "node" };
+        let value = if reference == Reference::Ip { "192.0.2.1" } else { STAND_IN };
         (reference, value.to_owned())
     };
     let mut facts: Facts = content.document.references().into_iter().map(answer).collect();

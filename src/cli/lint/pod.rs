@@ -1,14 +1,13 @@
-//! The commonest reasons for which the API server refuses a pod in the operator's dry run.
+//! A pod's fields, types and names, as the API server checks them in the operator's dry run.
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::Pod;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::{Level, invalid};
+use super::{Level, invalid, validation};
 use crate::api::is_dns_label;
-use crate::manifest::Invalid;
-use crate::manifest::yaml::type_problem;
+use crate::manifest::typed::{known_part, unknown_fields};
+use crate::manifest::{Field, Invalid};
 
 pub(super) const NO_PROBE: &str = "none has a probe, so a rollout can check only that they run; add a readinessProbe";
 const NO_IMAGE: &str = "a container needs an image";
@@ -20,76 +19,50 @@ pub(super) fn is_gap(fault: &Invalid) -> bool {
 }
 
 pub(super) fn check(pod: &Value, unknown: Level) -> Vec<(Level, Invalid)> {
-    let typed: Pod = match serde_path_to_error::deserialize(pod) {
-        Ok(typed) => typed,
-        Err(error) => return vec![(Level::Error, invalid(error.path().to_string(), type_problem(error.inner())))],
+    let known = match known_part(pod) {
+        Ok(known) => known,
+        Err(fault) => return vec![(Level::Error, fault)],
     };
+    let spec = Field::root(pod).get("spec");
     let problem = "not a field of a Kubernetes 1.34 pod; check its spelling and indentation";
-    let fields = unknown_fields("spec", &pod["spec"], &json!(typed.spec)).into_iter();
-    let mut found: Vec<(Level, Invalid)> = fields.map(|field| (unknown, invalid(field, problem))).collect();
-    found.extend(names(&pod["spec"]).into_iter().map(|fault| (Level::Error, fault)));
-    let has_probe = |(_, container): (String, &Value)| {
-        ["readinessProbe", "startupProbe", "livenessProbe"].iter().any(|probe| container[probe].is_object())
-    };
-    if !entries(&pod["spec"], "spec", "containers").any(has_probe) {
+    let fields = unknown_fields(&spec, &known["spec"]).into_iter();
+    let mut found: Vec<(Level, Invalid)> = fields.map(|field| (unknown, field.invalid(problem))).collect();
+    // The rules see only what is known, so that a misspelt field is not counted as a second source or handler.
+    let faults = names(&spec).into_iter().chain(validation::check(&known));
+    found.extend(faults.map(|fault| (Level::Error, fault)));
+    let has_probe = |container: Field| validation::PROBES.iter().any(|probe| container.value[probe].is_object());
+    if !spec.get("containers").items().any(has_probe) {
         found.push((Level::Note, invalid("spec.containers", NO_PROBE)));
     }
     found
 }
 
-fn entries<'a>(parent: &'a Value, place: &str, key: &str) -> impl Iterator<Item = (String, &'a Value)> + use<'a> {
-    let list = format!("{place}.{key}");
-    parent[key]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .enumerate()
-        .map(move |(index, item)| (format!("{list}[{index}]"), item))
-}
-
-fn names(spec: &Value) -> Vec<Invalid> {
-    let containers = || entries(spec, "spec", "initContainers").chain(entries(spec, "spec", "containers"));
+fn names(spec: &Field) -> Vec<Invalid> {
     let mut faults = Vec::new();
-    for list in [containers().collect::<Vec<_>>(), entries(spec, "spec", "volumes").collect()] {
+    for list in [spec.containers().collect::<Vec<_>>(), spec.get("volumes").items().collect()] {
         let mut seen = BTreeSet::new();
-        for (field, item) in list {
-            let (field, name) = (field + ".name", item["name"].as_str().unwrap_or_default());
-            if !is_dns_label(name) {
-                faults.push(invalid(field, "must be 1 to 63 lower-case letters, digits and dashes"));
-            } else if !seen.insert(name) {
-                faults.push(invalid(field, format!("{name} is used twice")));
+        for name in list.iter().map(|item| item.get("name")) {
+            if !is_dns_label(name.text()) {
+                faults.push(name.invalid("must be 1 to 63 lower-case letters, digits and dashes"));
+            } else if !seen.insert(name.text()) {
+                faults.push(name.invalid(format!("{} is used twice", name.text())));
             }
         }
     }
-    for (field, container) in containers() {
-        if container["image"].as_str().is_none_or(|image| image.trim().is_empty()) {
-            faults.push(invalid(format!("{field}.image"), NO_IMAGE));
+    let volumes: BTreeSet<&str> = spec.get("volumes").items().map(|volume| volume.get("name").text()).collect();
+    for container in spec.containers() {
+        if container.get("image").text().trim().is_empty() {
+            faults.push(container.get("image").invalid(NO_IMAGE));
         }
-        for (field, mount) in entries(container, &field, "volumeMounts") {
-            if !entries(spec, "spec", "volumes").any(|(_, volume)| volume["name"] == mount["name"]) {
-                faults.push(invalid(format!("{field}.name"), format!("{NO_VOLUME} {}", mount["name"])));
+        for mount in container.get("volumeMounts").items() {
+            let (name, path) = (mount.get("name"), mount.get("mountPath"));
+            if !volumes.contains(name.text()) {
+                faults.push(name.invalid(format!("{NO_VOLUME} {}", name.value)));
             }
-            if mount["mountPath"].as_str().is_none_or(str::is_empty) {
-                faults.push(invalid(format!("{field}.mountPath"), "is required"));
+            if !path.is_set() {
+                faults.push(path.invalid("is required"));
             }
         }
     }
     faults
-}
-
-/// The fields of `value` that are not in `known`, which is what survived of it in our types.
-pub(super) fn unknown_fields(field: &str, value: &Value, known: &Value) -> Vec<String> {
-    match value {
-        Value::Null => Vec::new(),
-        _ if known.is_null() => vec![field.into()],
-        Value::Object(fields) => fields
-            .iter()
-            .flat_map(|(key, value)| unknown_fields(&format!("{field}.{key}"), value, &known[key]))
-            .collect(),
-        Value::Array(items) => {
-            let inner = |(index, item)| unknown_fields(&format!("{field}[{index}]"), item, &known[index]);
-            items.iter().enumerate().flat_map(inner).collect()
-        }
-        _ => Vec::new(),
-    }
 }

@@ -4,7 +4,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
 use super::invalid;
-use crate::manifest::Invalid;
+use crate::manifest::typed::unknown_fields;
+use crate::manifest::{Field, Invalid};
 use crate::text;
 
 pub(super) fn check(object: &Value, definition: &Value) -> Vec<Invalid> {
@@ -20,8 +21,8 @@ pub(super) fn check(object: &Value, definition: &Value) -> Vec<Invalid> {
             faults.push(invalid("metadata.name", "is required"));
         }
         Ok(metadata) => {
-            let unknown = super::pod::unknown_fields("metadata", &object["metadata"], &json!(metadata));
-            faults.extend(unknown.into_iter().map(|field| invalid(field, UNKNOWN)));
+            let unknown = unknown_fields(&Field::root(object).get("metadata"), &json!(metadata));
+            faults.extend(unknown.into_iter().map(|field| field.invalid(UNKNOWN)));
         }
     }
     let mut rest = object.as_object().cloned().unwrap_or_default();

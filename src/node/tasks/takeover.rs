@@ -1,7 +1,7 @@
 //! What to do about a manifest that is not as we left it: someone else's, or ours and edited.
 
 use crate::api::{Adoption, Drift};
-use crate::manifest::{Ownership, differences, is_same_but_for_flag_order};
+use crate::manifest::{Ownership, differences, is_same_but_for_flag_order, surplus};
 use crate::node::{Error, Node, Saved, SetFiles, health};
 use crate::protocol::{Outcome, Payload, Refusal};
 use crate::revision::Rendered;
@@ -41,14 +41,17 @@ pub(super) fn consider(
             format!("{path} was not written by this operator, and is not a manifest; move it out of that directory"),
         );
     };
-    let differing = differences(&rendered.pod, manifest.as_value());
-    if is_same_but_for_flag_order(&rendered.pod, manifest.as_value()) {
+    // `adoption` has no say in drift. Left at Replace, it would otherwise undo every later kubeadm upgrade.
+    let is_drift = files.has_history() || matches!(current.ownership, Ownership::Edited(_));
+    // No set could match a file that has a uid, say. Once the file is ours, adding one is an edit like any other.
+    let pods = [&rendered.pod, manifest.as_value()];
+    let [ours, theirs] = pods.map(|pod| if is_drift { pod.clone() } else { surplus::as_adopted(pod, &rendered.pod) });
+    let differing = differences(&ours, &theirs);
+    if is_same_but_for_flag_order(&ours, &theirs) {
         return files.adopt(Some(rendered.hash.clone()), true).map(|()| None);
     }
     let shown = text::list(differing, "; ", 6);
     let is_merged = payload.takeover.merged.contains(&manifest.fingerprint());
-    // `adoption` has no say here. Left at Replace, it would otherwise undo every later kubeadm upgrade.
-    let is_drift = files.has_history() || matches!(current.ownership, Ownership::Edited(_));
     if is_drift && !is_merged && !payload.takeover.repair {
         let is_downgrade = manifest.downgrade_to(&rendered.pod.clone().into()).is_some();
         let fix = Drift::advice(&site.set, rendered.content.document.is_overlay(), !is_downgrade);

@@ -6,18 +6,23 @@ use serde_json::json;
 
 use crate::common::revisions::Specimen;
 use crate::kinds::static_pod_set::SetSnapshot;
-use crate::manifest::{Facts, Invalid, Reference};
+use crate::manifest::{Facts, Invalid, Reference, traps};
 use crate::revision::{Content, Rendered};
 
 pub(super) fn mirrors(seen: &SetSnapshot, content: &Content) -> Result<Vec<Specimen>, Invalid> {
     let mirror = |(node, rendered): (String, Rendered)| {
+        let has_overrides = !content.document.overrides.is_empty();
+        let place = if has_overrides { format!(" (with the overrides for {node})") } else { String::new() };
+        // An overlay's probe may name a port of the owner's, so only a node can judge that.
+        if let Some(trap) = traps(&rendered.pod).into_iter().next().filter(|_| !content.document.is_overlay()) {
+            return Err(Invalid { field: format!("spec.template.{}", trap.field), problem: trap.problem + &place });
+        }
         let (hash, mut pod) = (json!(rendered.hash), Specimen::from(rendered).pod);
         pod["metadata"]["annotations"]["kubernetes.io/config.mirror"] = hash;
         pod["spec"]["nodeName"] = json!(node);
-        let has_overrides = !content.document.overrides.is_empty();
-        Specimen { pod, place: if has_overrides { format!(" (with the overrides for {node})") } else { String::new() } }
+        Ok(Specimen { pod, place })
     };
-    Ok(variants(seen, content)?.into_iter().map(mirror).collect())
+    variants(seen, content)?.into_iter().map(mirror).collect()
 }
 
 /// One node's pod for each combination of patches in use, or a made-up node's if no real one can have the pod.
