@@ -13,10 +13,12 @@ use super::view::changes::{self, ChangedPart};
 use super::view::history::Kept;
 use super::wanted::{self, read_input};
 use super::workload::{self, Workload};
-use super::{Outcome, applying, files, history};
-use crate::api::{ManagementState, NodeName, Revision, StaticPodSet, crd};
+use super::{Outcome, applying, files, history, salting};
+use crate::api::{ContentHash, ManagementState, NodeName, Revision, StaticPodSet, crd};
 use crate::common::NodeView;
-use crate::revision::{Content, InputKind, InputRef, Observed, Recipe, assemble, assemble_live, live_secret};
+use crate::revision::{
+    Content, InputKind, InputRef, Observed, Recipe, Rendered, Salt, assemble, assemble_live, live_secret,
+};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -137,8 +139,13 @@ async fn of_workload(
     } else {
         assemble(recipe, &|object| inputs.get(object))?
     };
+    let latest = published.and_then(|published| history::content(&kept, published.latest_available_revision?).ok());
+    let content = match latest.filter(|latest| latest.document.is_same_as(&content.document)) {
+        Some(latest) => latest.clone(),
+        None if recipe.pinned_revision.is_some() || !content.document.has_secrets() => content,
+        None => content.salted(&salting::in_cluster(client, recipe).await?.unwrap_or_else(Salt::stand_in)),
+    };
     let Workload::Set(set) = workload else {
-        let latest = published.and_then(|published| history::content(&kept, published.latest_available_revision?).ok());
         return Ok(vec![forecast_replicas(workload.name(), latest, &content)?]);
     };
     let stored = stored.and_then(|stored| stored.recipe().subject.downcast());
@@ -174,8 +181,8 @@ fn forecast_replicas(name: &str, latest: Option<&Content>, content: &Content) ->
     let new = content.render_replica()?;
     let (action, changes) = match latest.and_then(|latest| latest.render_replica().ok()) {
         None => (Action::Install, Vec::new()),
-        Some(old) if old.hash == new.hash => (Action::None, Vec::new()),
-        Some(old) => (Action::Restart, changes::between(&old.content, &new.content)),
+        Some(old) if stands_for(&old.hash, &new) => (Action::None, Vec::new()),
+        Some(old) => (Action::Restart, causes(&old, &new)),
     };
     Ok(Forecast { set: name.into(), node: None, action, changes })
 }
@@ -199,13 +206,26 @@ fn forecast(
         Some(_) if state == ManagementState::Removed => (Action::Remove, Vec::new()),
         None if set.spec.overlay.is_some() => (Action::Install, changes::between(&no_overlay(set)?, &new.content)),
         None => (Action::Install, Vec::new()),
-        Some(hash) if hash == new.hash => (Action::None, Vec::new()),
+        Some(hash) if stands_for(&hash, &new) => (Action::None, Vec::new()),
         Some(_) => {
             let old = on_disk.desired_revision.and_then(|number| render(history::content(kept, number).ok()?).ok());
-            (Action::Restart, old.map(|old| changes::between(&old.content, &new.content)).unwrap_or_default())
+            (Action::Restart, old.map(|old| causes(&old, &new)).unwrap_or_default())
         }
     };
     Ok(Forecast { set: set.name().into(), node: Some(node.name.clone()), action, changes })
+}
+
+/// The operator leaves a pod with a hash from before there were salts, while its content is the same.
+fn stands_for(hash: &ContentHash, new: &Rendered) -> bool {
+    *hash == new.hash || *hash == new.content.document.unsalted_hash()
+}
+
+/// Why a pod would restart.
+fn causes(old: &Rendered, new: &Rendered) -> Vec<ChangedPart> {
+    if old.hash != new.hash && old.content.document.is_same_as(&new.content.document) {
+        return vec![ChangedPart { what: "the salt of its hash".into(), how: "changed".into(), lines: Vec::new() }];
+    }
+    changes::between(&old.content, &new.content)
 }
 
 /// What a node has of an overlay before its first revision.

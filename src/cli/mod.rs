@@ -14,6 +14,7 @@ mod logging;
 mod node;
 mod output;
 mod render;
+mod salting;
 mod status;
 mod steer;
 mod survey;

@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use k8s_openapi::api::core::v1::Node;
 use kube::{Api, Client};
@@ -13,15 +14,16 @@ use super::lint::{Level, lint};
 use super::output::{self, Output};
 use super::survey::{Surveyor, only_file, operator_image};
 use super::view::rendering::Rendering;
-use super::{Outcome, files, history, wanted, workload};
-use crate::api::{ContentHash, InputSpec, Paths, StaticPodSet, is_dns_subdomain};
+use super::workload::Workload;
+use super::{Outcome, files, history, salting, wanted, workload};
+use crate::api::{ContentHash, InputSpec, Paths, Revision, StaticPodSet, is_dns_subdomain};
 use crate::common::NodeView;
 use crate::kubeadm;
 use crate::manifest::yaml::Unreadable;
 use crate::manifest::{Manifest, Reference};
 use crate::node::linux::LinuxDisk;
 use crate::node::{Layout, tasks};
-use crate::revision::{Content, Document, Observed, Recipe, Rendered, assemble, assemble_live, inputs_of};
+use crate::revision::{Content, Document, Observed, Recipe, Rendered, Salt, assemble, assemble_live, inputs_of};
 use crate::text;
 
 #[derive(clap::Args)]
@@ -51,6 +53,9 @@ pub(super) struct Options {
     output: Output,
     #[command(flatten)]
     target: Connection,
+    /// Set once something has had to be asked of the cluster.
+    #[arg(skip)]
+    client: OnceLock<Client>,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -88,20 +93,39 @@ struct Product<'a> {
     shared: Option<ContentHash>,
 }
 
+/// What decides the hashes of content that has Secret bytes.
+#[derive(Default)]
+struct Precedent {
+    salt: Option<Salt>,
+    latest: Option<Content>,
+    /// The revision that is in kubeadm's configuration.
+    carried: Option<Content>,
+    /// The hash of what the node runs.
+    running: Option<ContentHash>,
+}
+
 impl Options {
+    async fn connect(&self) -> Outcome<Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client.clone());
+        }
+        let client = self.target.connect().await?;
+        Ok(self.client.get_or_init(|| client).clone())
+    }
+
     async fn render<'a>(&self, bundle: &Bundle, set: &'a StaticPodSet) -> Outcome<Product<'a>> {
         let recipe = Recipe::from(set);
         let mut inputs = bundle.inputs_of(recipe)?;
         let lacking: Vec<_> = inputs_of(set).into_iter().filter(|input| !inputs.contains_key(input)).collect();
         if !lacking.is_empty() && !self.offline {
-            let read = async { wanted::complete(&self.target.connect().await?, recipe, &mut inputs).await };
+            let read = async { wanted::complete(&self.connect().await?, recipe, &mut inputs).await };
             let fix = "add it with -f, or pass --offline if it is optional";
             read.await.map_err(|error| format!("the files lack {}; {fix} ({error})", text::list(lacking, ", ", 5)))?;
         }
         let needs_cluster = !self.offline
             && recipe.inputs.iter().filter_map(InputSpec::source).any(|source| bundle.object(&source).is_none());
         let observed = async {
-            let client = if needs_cluster { Some(self.target.connect().await?) } else { None };
+            let client = if needs_cluster { Some(self.connect().await?) } else { None };
             wanted::observe(client.as_ref(), Some(bundle), recipe, &Observed::NOTHING).await
         };
         let observed = observed.await.map_err(|error| format!("{error}; an observed object can be given with -f"))?;
@@ -110,28 +134,88 @@ impl Options {
             None => assemble(recipe, &|input| inputs.get(input))?,
             Some(_) if self.offline => return Err("spec.rollout.pinnedRevision: only the cluster has revisions".into()),
             Some(pinned) => {
-                let client = self.target.connect().await?;
+                let client = self.connect().await?;
                 let stored = workload::find(&client, &format!("sps/{}", set.name())).await?;
                 history::content(&stored.revisions(&client).await?, pinned)?.clone()
             }
         };
         let hint = "describe the node with --node-ip, --node-label and --node-annotation";
         let node = self.node(bundle, &content).await.map_err(|error| format!("{error}; or {hint}"))?;
-        let rendered = content.render(&node.facts(&content.document), &set.spec.paths);
-        let mut rendered = rendered.map_err(|error| format!("{}: {error}, or {hint}", self.node))?;
-        let (paths, document) = (&set.spec.paths, &rendered.content.document);
-        if document.is_overlay() && self.output_dir.is_none() {
-            let pod = document.pod(Some(&self.base(bundle, set, document).await?), paths);
-            rendered.pod = pod.map_err(|problem| format!("the overlay does not fit the pod: {problem}"))?;
-        } else if rendered.pod.to_string().contains(kubeadm::UNSET) {
+        let (paths, facts) = (&set.spec.paths, node.facts(&content.document));
+        let plain = content.render(&facts, paths).map_err(|error| format!("{}: {error}, or {hint}", self.node))?;
+        let base = if content.document.is_overlay() && self.output_dir.is_none() {
+            Some(self.base(bundle, set, &plain.content.document).await?)
+        } else if plain.pod.to_string().contains(kubeadm::UNSET) {
             return Err(format!(
                 "{}: a variable has no value for this node; add one to spec.vars or an override",
                 self.node
             )
             .into());
+        } else {
+            None
+        };
+
+        let Precedent { salt, latest, carried, running } = self.precedent(bundle, set, &content.document).await?;
+        let salted = |content: Content| salt.iter().fold(content, Content::salted);
+        let content = match latest.filter(|latest| latest.document.is_same_as(&content.document)) {
+            Some(latest) => latest,
+            None if recipe.pinned_revision.is_some() => content,
+            None => salted(content),
+        };
+        let hash = content.hash_among(&facts, running.as_slice())?;
+        let mut rendered = content.render_as(&hash, &facts, paths)?.unwrap_or(plain);
+        if let Some(base) = base {
+            let pod = rendered.content.document.pod(Some(&base), paths);
+            rendered.pod = pod.map_err(|problem| format!("the overlay does not fit the pod: {problem}"))?;
         }
-        let live = assemble_live(recipe, &|input| inputs.get(input))?;
-        Ok(Product { paths, rendered, live, shared: content.document.shared_name() })
+        let live = salted(assemble_live(recipe, &|input| inputs.get(input))?);
+        let carried = carried.filter(|carried| carried.document.shares_files_with(&content.document));
+        Ok(Product { paths, rendered, live, shared: carried.unwrap_or(content).document.shared_name() })
+    }
+
+    /// The cluster is asked if it has been already, or for the name that kubeadm's manifest will mount. Files that are
+    /// complete must still do without it.
+    async fn precedent(&self, bundle: &Bundle, set: &StaticPodSet, document: &Document) -> Outcome<Precedent> {
+        let given = salting::in_files(bundle, set.into())?;
+        let is_for_kubeadm = self.output_dir.is_some() && document.shared_name().is_some() && document.has_secrets();
+        let is_connected = self.client.get().is_some();
+        if self.offline || !(is_connected || is_for_kubeadm) {
+            return Ok(Precedent { salt: given, ..Precedent::default() });
+        }
+        match self.read_precedent(set, given.clone()).await {
+            Ok(precedent) => Ok(precedent),
+            Err(error) if is_for_kubeadm && is_connected && given.is_none() => Err(error),
+            Err(error) => {
+                if document.has_secrets() && given.is_none() {
+                    let what = if is_for_kubeadm { "those in kubeadm-config" } else { "the operator's" };
+                    let (name, secret) = (set.name(), Salt::secret());
+                    let note =
+                        format!("{name}: the directories' names may not be {what}; add {secret} with -f ({error})");
+                    output::tell("note", &note);
+                }
+                Ok(Precedent { salt: given, ..Precedent::default() })
+            }
+        }
+    }
+
+    async fn read_precedent(&self, set: &StaticPodSet, given: Option<Salt>) -> Outcome<Precedent> {
+        // Not kept, or the next set would take it that a cluster has answered.
+        let client = match self.client.get() {
+            Some(client) => client.clone(),
+            None => self.target.connect().await?,
+        };
+        let salt = if given.is_some() { given } else { salting::in_cluster(&client, set.into()).await? };
+        let found = workload::look_up(&client, &format!("sps/{}", set.name())).await?;
+        let Some(found @ Workload::Set(stored)) = &found else { return Ok(Precedent { salt, ..Precedent::default() }) };
+        let (kept, status) = (found.revisions(&client).await?, stored.status());
+        let content = |number: Option<Revision>| history::content(&kept, number?).ok().cloned();
+        let entry = status.members().find(|entry| entry.node_name.as_str() == self.node);
+        Ok(Precedent {
+            salt,
+            latest: content(status.publication.latest_available_revision),
+            carried: content(status.carriage.carried_revision),
+            running: entry.and_then(|entry| entry.installation.on_disk().desired_hash),
+        })
     }
 
     /// The owner's manifest that an overlay changes: from the files, or else from the node.
@@ -144,7 +228,7 @@ impl Options {
             return Err(format!("an overlay changes the manifest that the node has; {fix}").into());
         }
         let read = async {
-            let client = self.target.connect().await?;
+            let client = self.connect().await?;
             let (node, image) = (read_node(client.clone(), &self.node).await?, operator_image(&client).await?);
             let (name, namespace, paths) = (set.name(), set.operand_namespace(), &set.spec.paths);
             let found = Surveyor { client: &client, name, namespace, paths, image }.all(vec![node]).await?;
@@ -167,7 +251,7 @@ impl Options {
         let mut node = match bundle.of_kind("Node").rfind(|given| given.value["metadata"]["name"] == *self.node) {
             Some(given) => parse::<Node>(given)?.into(),
             None if needs_more_than_a_name && !is_described && !self.offline => {
-                read_node(self.target.connect().await?, &self.node).await?
+                read_node(self.connect().await?, &self.node).await?
             }
             None => NodeView { name: self.node.as_str().into(), ..NodeView::default() },
         };

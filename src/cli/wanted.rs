@@ -8,12 +8,15 @@ use serde_json::Value;
 
 use super::bundle::Bundle;
 use super::cluster::ask;
-use super::{Outcome, output};
+use super::{Outcome, output, salting};
 use crate::api::conditions::CONFIG_OBSERVATION_DEGRADED;
 use crate::api::{ContentHash, InputSpec, ManagementState, ObjectRef};
 use crate::common::revisions::{InputObject, input_query, source_query};
 use crate::engine::{Filter, Trouble};
-use crate::revision::{Gap, Held, Input, InputRef, Observed, Recipe, assemble, assemble_live, inputs_of, is_optional};
+use crate::revision::{
+    Gap, Held, Input, InputKind, InputRef, Observed, Recipe, assemble, assemble_live, inputs_of, is_optional,
+    live_secret,
+};
 use crate::runtime::{self, discover};
 
 pub(super) type Inputs = BTreeMap<InputRef, Input>;
@@ -97,8 +100,8 @@ pub(super) async fn is_unpublished(client: &Client, recipe: Recipe<'_>) -> Outco
     if recipe.management_state != ManagementState::Managed {
         return Ok(false);
     }
-    let (published, mut inputs) = (recipe.publication, Inputs::new());
     let read = async {
+        let (published, mut inputs) = (recipe.publication, Inputs::new());
         complete(client, recipe, &mut inputs).await?;
         let last = recorded(client, recipe, published.inputs_hash.as_ref()).await?;
         // What the operator cannot read is not about to be published, whether or not we can.
@@ -106,22 +109,41 @@ pub(super) async fn is_unpublished(client: &Client, recipe: Recipe<'_>) -> Outco
             .subject
             .condition(CONFIG_OBSERVATION_DEGRADED)
             .is_some_and(|said| said.is_true() && said.reason != "InputMissing");
-        if is_blind { Ok(last) } else { observe(Some(client), None, recipe, &last).await }
+        match if is_blind { Ok(last) } else { observe(Some(client), None, recipe, &last).await } {
+            Err(error) if error.is::<NoValue>() => Ok((Observed::NOTHING, inputs)),
+            other => other.map(|observed| (observed, inputs)),
+        }
     };
-    let observed = match read.await {
+    let compare = async {
+        let (observed, inputs) = read.await?;
+        is_new(client, recipe.with(&observed), &inputs).await
+    };
+    match Box::pin(compare).await {
         // Those who may only view a set still get its status.
         Err(error) if super::cluster::is_forbidden(error.as_ref()) => {
             TOLD.call_once(|| output::tell("note", &format!("a very recent edit of an input may not show: {error}")));
-            return Ok(false);
+            Ok(false)
         }
-        Err(error) if error.is::<NoValue>() => Observed::NOTHING,
-        other => other?,
-    };
-    let (recipe, find) = (recipe.with(&observed), |object: &InputRef| inputs.get(object));
-    let is_revision_new = recipe.pinned_revision.is_none()
-        && assemble(recipe, &find).map_or(true, |content| Some(content.document.hash()) != published.latest_hash);
-    let live = published.live.as_ref().map(|live| &live.hash);
-    let is_live_new = !recipe.live_volumes.is_empty()
-        && assemble_live(recipe, &find).map_or(true, |content| Some(&content.document.hash()) != live);
-    Ok(is_revision_new || is_live_new)
+        other => other,
+    }
+}
+
+async fn is_new(client: &Client, recipe: Recipe<'_>, inputs: &Inputs) -> Outcome<bool> {
+    let (published, mut wanted) = (recipe.publication, Vec::new());
+    if recipe.pinned_revision.is_none() {
+        let secret = published.latest_available_revision.map(|latest| recipe.revision_secret(latest));
+        wanted.push((assemble(recipe, &|object| inputs.get(object)), published.latest_hash.as_ref().zip(secret)));
+    }
+    if !recipe.live_volumes.is_empty() {
+        let secret = |hash| InputRef { kind: InputKind::Secret, name: live_secret(recipe.name(), hash) };
+        let live = published.live.as_ref().map(|live| (&live.hash, secret(&live.hash)));
+        wanted.push((assemble_live(recipe, &|object| inputs.get(object)), live));
+    }
+    for pair in wanted {
+        let (Ok(content), Some((hash, secret))) = pair else { return Ok(true) };
+        if !salting::is_published(client, recipe, &content, (hash, &secret)).await? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

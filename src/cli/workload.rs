@@ -207,11 +207,15 @@ impl Workload {
                     ask("list the pods", pods.list(&labelled)),
                     self.revisions(client)
                 );
-                let hash = |kept: &Kept| Some((kept.content.as_ref().ok()?.render_replica().ok()?.hash, kept.number));
+                // Pods from before there were salts keep their hash for as long as their content is the same.
+                let hashes = |kept: &Kept| {
+                    let pod = kept.content.as_ref().ok()?.render_replica().ok()?;
+                    Some([(pod.content.document.unsalted_hash(), kept.number), (pod.hash, kept.number)])
+                };
                 let around = view::deployment::Surroundings {
                     has_new_inputs: has_new_inputs?,
                     pods: pods.iter().flatten().filter_map(ReplicaView::of).collect(),
-                    revisions: kept.iter().flatten().filter_map(hash).collect(),
+                    revisions: kept.iter().flatten().filter_map(hashes).flatten().collect(),
                 };
                 Ok(view::deployment::report(object, &around))
             }

@@ -167,6 +167,13 @@ impl<'a, R: Reconciler> Plan<'a, R> {
         self.send(self.request(collection, &name, Verb::Create(object)));
     }
 
+    /// Whether an earlier step of this plan creates the object.
+    pub fn creates<V: View>(&self, collection: &Collection<V>, name: &str) -> bool {
+        let mut requests = self.effects.iter().filter_map(Effect::request);
+        requests
+            .any(|sent| matches!(sent.verb, Verb::Create(_)) && sent.watch.kind == collection.kind && sent.name == name)
+    }
+
     pub fn delete<V: View>(&mut self, collection: &Collection<V>, name: &str, uid: &Uid) {
         self.send(self.request(collection, name, Verb::Delete(uid.clone())));
     }

@@ -19,6 +19,8 @@ pub struct World {
     pub image: Arc<str>,
     /// The operator's service account, as `namespace:name`.
     pub account: Arc<str>,
+    /// Random bytes, drawn once for each process, since a plan can draw none. They are as secret as any Secret.
+    pub seed: [u8; 32],
     /// One for each watch that runs.
     pub stores: BTreeMap<Query, Store>,
     /// Each with the version that the watch showed when it was asked for.

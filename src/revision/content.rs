@@ -8,13 +8,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Recipe;
+use super::{Recipe, Salt};
 use crate::api::{ContentHash, Override, digest};
 
 /// The most data that the API server accepts in a Secret.
 pub const MAX_BYTES: usize = 1024 * 1024;
 /// Adds overlays, ejection and flags in overrides. Content that uses none of them is still written as version 1.
-const FORMAT_VERSION: u32 = 2;
+const OVERLAY_VERSION: u32 = 2;
+/// Adds the salt, without which an older reader would compute other hashes. Only salted content is written so.
+const FORMAT_VERSION: u32 = 3;
 const DOCUMENT_KEY: &str = "revision.json";
 
 /// Everything about a revision but the bytes of its files.
@@ -40,6 +42,9 @@ pub struct Document {
     /// The directory of the node that has the volumes, in place of the revision's own.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub eject_to: Option<String>,
+    /// Goes into every hash that covers the bytes of a Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) salt: Option<Salt>,
 }
 
 /// An override, with the files taken out of its patch.
@@ -82,12 +87,16 @@ pub enum DecodeError {
     Damaged(String),
 }
 
+fn has_flags(rule: &Override) -> bool {
+    !rule.flags.is_empty() || !rule.remove_flags.is_empty()
+}
+
 impl Document {
     pub(super) fn new(recipe: Recipe, template: Value) -> Self {
-        let has_flags = |rule: &Override| !rule.flags.is_empty() || !rule.remove_flags.is_empty();
         let is_plain = recipe.overlay.is_none() && recipe.eject_to.is_none() && !recipe.overrides.iter().any(has_flags);
         Self {
-            format_version: if is_plain { 1 } else { FORMAT_VERSION },
+            format_version: if is_plain { 1 } else { OVERLAY_VERSION },
+            salt: None,
             eject_to: None,
             name: recipe.name().into(),
             namespace: recipe.namespace().into(),
@@ -111,8 +120,40 @@ impl Document {
         rules.flat_map(|rule| rule.flags.values().chain([&rule.patch])).chain([&self.template])
     }
 
-    /// What goes in here can never change: a new hash for old content would restart every pod on an upgrade.
+    pub fn has_secrets(&self) -> bool {
+        self.files.iter().any(|file| file.secret)
+    }
+
+    /// Makes it what a release without salts would have stored.
+    pub(super) fn remove_salt(&mut self) {
+        if self.salt.take().is_some() {
+            let has_flags = self.overrides.iter().any(|variant| has_flags(&variant.rule));
+            let is_plain = !self.is_overlay() && self.eject_to.is_none() && !has_flags;
+            self.format_version = if is_plain { 1 } else { OVERLAY_VERSION };
+        }
+    }
+
     pub fn hash(&self) -> ContentHash {
+        self.hash_of(self.hashed().as_bytes())
+    }
+
+    /// It confirms a guess at a Secret, so it is only for comparing with a hash that is public already.
+    pub fn unsalted_hash(&self) -> ContentHash {
+        ContentHash::of(self.hashed().as_bytes())
+    }
+
+    /// A hash, fit to be shown, of something that follows from the files.
+    pub fn hash_of(&self, bytes: &[u8]) -> ContentHash {
+        Salt::hash(self.salt.as_ref(), bytes)
+    }
+
+    /// Whether the two would have one hash under one salt.
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        self.hashed() == other.hashed()
+    }
+
+    /// What goes in here can never change: a new hash for old content would restart every pod on an upgrade.
+    fn hashed(&self) -> String {
         let files: Vec<Value> = self.files.iter().map(|f| json!([f.volume, f.path, f.mode, f.digest])).collect();
         let mut parts = vec![
             json!(self.namespace),
@@ -141,7 +182,7 @@ impl Document {
         );
         let mut content = Value::Array(parts);
         content.sort_all_objects();
-        ContentHash::of(content.to_string().as_bytes())
+        content.to_string()
     }
 
     /// The files that only one of the two has in that form, as `volume/path`.
@@ -163,6 +204,15 @@ impl Content {
     pub fn reassemble(document: Document, read: impl Fn(&File) -> Option<Vec<u8>>) -> Option<Self> {
         let blob = |file: &File| Some((file.digest.clone(), read(file).filter(|bytes| digest(bytes) == file.digest)?));
         Some(Self { blobs: document.files.iter().map(blob).collect::<Option<_>>()?, document })
+    }
+
+    /// With `salt` in its hashes, if it has any Secret bytes. Other content stays as it is.
+    #[must_use]
+    pub fn salted(mut self, salt: &Salt) -> Self {
+        if self.document.has_secrets() {
+            (self.document.salt, self.document.format_version) = (Some(salt.clone()), FORMAT_VERSION);
+        }
+        self
     }
 
     /// Every file, with its bytes.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::template::items;
 use super::{Content, File, MAX_BYTES, Rendered, files_secret};
-use crate::api::labels;
+use crate::api::{ContentHash, labels};
 use crate::manifest::container::items_mut as list;
 use crate::manifest::{Facts, Invalid, Reference};
 
@@ -87,11 +87,16 @@ impl Content {
 
     /// The pod of a Deployment. Its Secret, if it has any files, holds the result's [`Content::replica_files`].
     pub fn render_replica(&self) -> Result<Rendered, Invalid> {
+        self.render_replica_keeping(|_| false)
+    }
+
+    /// As [`Content::render_replica`], but under the unsalted hash if that `is_in_use`.
+    pub fn render_replica_keeping(&self, is_in_use: impl Fn(&ContentHash) -> bool) -> Result<Rendered, Invalid> {
         if self.document.references().iter().any(|found| !matches!(found, Reference::Var(_))) {
             let problem = "a Deployment's pods are all alike, so ${{ node.… }} has no value; use the downward API";
             return Err(Invalid::new("spec.template", problem));
         }
-        let content = self.resolve(&Facts::default())?;
+        let content = self.resolve(&Facts::default())?.keeping_hash(is_in_use);
         if content.size() > MAX_BYTES {
             let problem = format!("expanded, the files take {} bytes, and a Secret holds {MAX_BYTES}", content.size());
             return Err(Invalid::new("spec.expand", problem));

@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Input, InputKind};
+use super::{Input, InputKind, Salt};
 use crate::api::{ContentHash, CopySource, InputSpec, digest};
 
 const FORMAT_VERSION: u32 = 1;
@@ -113,6 +113,7 @@ impl Held {
         IndexEntry { origin: self.origin.clone(), is_default: self.is_default, digests }
     }
 
+    /// Has no salt, so it is never shown.
     pub fn hash(&self) -> ContentHash {
         ContentHash::of(json!(self.entry()).to_string().as_bytes())
     }
@@ -177,9 +178,9 @@ impl Observed {
         json!({"formatVersion": FORMAT_VERSION, "inputs": index}).to_string().into_bytes()
     }
 
-    /// `None` if there are no values.
-    pub fn hash(&self) -> Option<ContentHash> {
-        (!self.0.is_empty()).then(|| ContentHash::of(&self.index()))
+    /// `None` if there are no values. It is public, so it takes a salt if any of them is a Secret's.
+    pub fn hash(&self, salt: Option<&Salt>) -> Option<ContentHash> {
+        (!self.0.is_empty()).then(|| Salt::hash(salt, &self.index()))
     }
 
     /// The data of the Secret.

@@ -209,9 +209,30 @@ impl Content {
         files.sort_by(|a, b| (&a.volume, &a.path).cmp(&(&b.volume, &b.path)));
         let live = whole.live.iter().filter(|name| is_still_ours(name)).cloned().collect();
         let volumes = suppliers.into_keys().cloned().collect();
-        let document =
+        let mut document =
             Document { template, volumes, files, live, overrides: Vec::new(), vars: BTreeMap::new(), ..whole.clone() };
+        // A Secret for one node must not restart the others.
+        if !document.has_secrets() {
+            document.remove_salt();
+        }
         Ok(Self { document, blobs })
+    }
+
+    /// Resolved content, without its salt if that gives a hash that `is_in_use`. Such a hash is public already, so
+    /// a restart would hide nothing.
+    pub(super) fn keeping_hash(mut self, is_in_use: impl Fn(&ContentHash) -> bool) -> Self {
+        if self.document.salt.is_some() && is_in_use(&self.document.unsalted_hash()) {
+            self.document.remove_salt();
+        }
+        self
+    }
+
+    /// The hash to give a node: the first of `known` that stands for its content, with or without the salt, or else
+    /// that of [`Content::hash_for`].
+    pub fn hash_among(&self, facts: &Facts, known: &[ContentHash]) -> Result<ContentHash, Invalid> {
+        let document = self.resolve(facts)?.document;
+        let (hash, unsalted) = (document.hash(), document.salt.as_ref().map(|_| document.unsalted_hash()));
+        Ok(known.iter().find(|known| **known == hash || Some(*known) == unsalted.as_ref()).cloned().unwrap_or(hash))
     }
 
     /// The hash that [`Content::render`] would give.
@@ -225,7 +246,8 @@ impl Content {
 
     /// As [`Content::render`], for a node that has been told to run `hash`. `None` if the content does not give that.
     pub fn render_as(&self, hash: &ContentHash, facts: &Facts, paths: &Paths) -> Result<Option<Rendered>, Invalid> {
-        Ok(Some(self.render(facts, paths)?).filter(|rendered| rendered.hash == *hash))
+        let rendered = self.resolve(facts)?.keeping_hash(|unsalted| unsalted == hash).into_rendered(paths)?;
+        Ok(Some(rendered).filter(|rendered| rendered.hash == *hash))
     }
 
     /// For content that has nothing left that depends on the node.

@@ -9,25 +9,37 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::json;
 
 use super::volumes::SECRET_VARS;
-use super::{Content, Document, File, Rendered};
+use super::{Content, Document, File, Rendered, Salt};
 use crate::api::ContentHash;
 
 impl Document {
     /// The copy's name, for a revision that has not been rendered. `None` if there is to be no copy.
     pub fn shared_name(&self) -> Option<ContentHash> {
+        let (listing, has_secrets) = self.shared_listing()?;
+        Some(Salt::hash(self.salt.as_ref().filter(|_| has_secrets), listing.as_bytes()))
+    }
+
+    /// Whether the two would have one copy under one salt.
+    pub fn shares_files_with(&self, other: &Self) -> bool {
+        let listing = |document: &Self| document.shared_listing().map(|(listing, _)| listing);
+        listing(self) == listing(other)
+    }
+
+    /// What the copy is named after, and whether that covers Secret bytes.
+    fn shared_listing(&self) -> Option<(String, bool)> {
         self.component().filter(|_| self.eject_to.is_none())?;
         // What only some nodes have cannot count: a change to it does not bring the others a new copy.
         let varying: BTreeSet<&String> = self.overrides.iter().flat_map(|variant| &variant.volumes).collect();
         let files: Vec<&File> = self.files.iter().filter(|file| !varying.contains(&file.volume)).collect();
-        let is_overridden = |name: &String| self.overrides.iter().any(|variant| variant.rule.vars.contains_key(name));
-        let is_used = |name: &String| {
-            !is_overridden(name) && files.iter().any(|file| file.references.contains(&format!("vars.{name}")))
-        };
+        let overridden: BTreeSet<&String> =
+            self.overrides.iter().flat_map(|variant| variant.rule.vars.keys()).collect();
+        let asked: BTreeSet<&String> = files.iter().flat_map(|file| &file.references).collect();
+        let is_used = |name: &String| !overridden.contains(name) && asked.contains(&format!("vars.{name}"));
         let vars: BTreeMap<_, _> = self.vars.iter().filter(|(name, _)| is_used(name)).collect();
-        let listed = files.iter().filter(|file| file.volume != SECRET_VARS || is_used(&file.path));
-        let listed: Vec<_> = listed.map(|file| json!([file.volume, file.path, file.mode, file.digest])).collect();
-        let name = json!(["shared", self.volumes, listed, vars]).to_string();
-        (!self.volumes.is_empty() || !varying.is_empty()).then(|| ContentHash::of(name.as_bytes()))
+        let listed = || files.iter().filter(|file| file.volume != SECRET_VARS || is_used(&file.path));
+        let entries: Vec<_> = listed().map(|file| json!([file.volume, file.path, file.mode, file.digest])).collect();
+        let listing = json!(["shared", self.volumes, entries, vars]).to_string();
+        (!self.volumes.is_empty() || !varying.is_empty()).then(|| (listing, listed().any(|file| file.secret)))
     }
 }
 

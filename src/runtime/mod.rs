@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
+use ring::rand::{SecureRandom, SystemRandom};
 use tokio::net::TcpListener;
 use tracing::{info, warn};
 
@@ -58,6 +59,8 @@ pub enum Error {
     Client(#[source] Box<kube::Error>),
     #[error("cannot serve health checks on {0}; choose another --health-address")]
     Health(SocketAddr, #[source] std::io::Error),
+    #[error("cannot get random bytes from the kernel")]
+    Randomness,
     #[error("a task ended unexpectedly")]
     Task(#[source] tokio::task::JoinError),
 }
@@ -68,7 +71,9 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
     let address = options.health_address;
     let listener = TcpListener::bind(address).await.map_err(|error| Error::Health(address, error))?;
     info!(version = env!("CARGO_PKG_VERSION"), health = %listener.local_addr().unwrap_or(address), "starting");
-    let cache = Arc::new(Cache::new(World::new(&KINDS)));
+    let mut world = World::new(&KINDS);
+    SystemRandom::new().fill(&mut world.seed).map_err(|_| Error::Randomness)?;
+    let cache = Arc::new(Cache::new(world));
     let (lead, leading) = tokio::sync::watch::channel(!options.leader_elect);
     let exporter = Arc::new(Exporter::new(cache.clone(), leading.clone()));
     let mut elector = Elector::new(clients.requests.clone(), &options);

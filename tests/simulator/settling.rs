@@ -3,7 +3,7 @@
 use serde_json::json;
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{ConditionStatus, ManagementState, NodeSelector, StaticPodSet};
-use static_pod_operator::revision::{InputKind, InputRef, assemble, inputs_of};
+use static_pod_operator::revision::{Content, InputKind, InputRef, Salt, assemble, inputs_of};
 
 use crate::checks::summary;
 use crate::edits::write_config;
@@ -116,6 +116,8 @@ fn converged(sim: &Simulation, set: &StaticPodSet) -> Result<(), String> {
     let inputs: Vec<_> = inputs_of(set).into_iter().map(|input| (api.read(&input), input)).collect();
     let find = |wanted: &InputRef| inputs.iter().find(|(_, input)| input == wanted)?.0.as_ref();
     let content = assemble(set, &find).unwrap();
+    let salt = api.read(&Salt::secret()).map(|root| Salt::of(set.into(), &root).unwrap());
+    let content = salt.iter().fold(content, Content::salted);
     let is_guarded = set.spec.guard.enabled && !is_removed && sim.nodes.len() > 1;
     for (entry, node) in status.node_statuses.iter().zip(api.nodes.all()) {
         let (kubelet, now) = (&sim.nodes[&node.name], &entry.installation);

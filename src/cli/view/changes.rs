@@ -49,7 +49,7 @@ pub fn between(before: &Content, after: &Content) -> Vec<ChangedPart> {
     for name in old_files.keys().chain(new_files.keys()).collect::<BTreeSet<_>>() {
         changes.extend(file_change(name, old_files.get(name).copied(), new_files.get(name).copied()));
     }
-    if changes.is_empty() && old.hash() != new.hash() {
+    if changes.is_empty() && !old.is_same_as(new) {
         changes.push(ChangedPart {
             what: "the template".into(),
             how: "differs in null or empty fields".into(),

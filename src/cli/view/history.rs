@@ -16,6 +16,14 @@ pub struct Kept {
     pub content: Result<Content, DecodeError>,
 }
 
+impl Kept {
+    /// Revisions with one content have two hashes if their salts differ.
+    fn has_content_of(&self, other: &Self) -> bool {
+        let documents = self.content.as_ref().ok().zip(other.content.as_ref().ok());
+        self.hash == other.hash || documents.is_some_and(|(own, other)| own.document.is_same_as(&other.document))
+    }
+}
+
 /// What a workload's status says of its revisions.
 #[derive(Default)]
 pub struct Ledger {
@@ -66,9 +74,9 @@ impl Ledger {
 
     /// Where a rollback goes by default: the newest revision that completed and is not what the latest holds.
     pub fn last_good(&self, kept: &[Kept]) -> Option<Revision> {
-        let now = kept.iter().find(|kept| Some(kept.number) == self.latest).map(|kept| &kept.hash);
+        let now = kept.iter().find(|kept| Some(kept.number) == self.latest);
         let good = kept.iter().filter(|kept| self.outcome(kept.number) == Fate::Completed && kept.content.is_ok());
-        good.filter(|kept| Some(&kept.hash) != now).map(|kept| kept.number).max()
+        good.filter(|kept| !now.is_some_and(|now| now.has_content_of(kept))).map(|kept| kept.number).max()
     }
 }
 
@@ -96,7 +104,7 @@ pub fn entries(kept: &[Kept], ledger: &Ledger) -> Vec<RevisionRow> {
 }
 
 fn changed(earlier: &[Kept], this: &Kept) -> Vec<String> {
-    if let Some(same) = earlier.iter().rfind(|other| other.hash == this.hash) {
+    if let Some(same) = earlier.iter().rfind(|other| other.has_content_of(this)) {
         return vec![format!("back to the content of revision {}", same.number)];
     }
     let readable = earlier.iter().rev().find_map(|other| Some((other.number, other.content.as_ref().ok()?)));

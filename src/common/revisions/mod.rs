@@ -5,6 +5,7 @@ mod observe;
 mod publish;
 mod queries;
 mod quiet;
+mod salt;
 mod stored;
 
 use std::time::Duration;
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use self::admit::Specimen;
 pub use self::publish::{confirm_inputs, gather};
 pub use self::queries::{InputObject, RevisionContent, concerns, fetches, input_query, source_query, sources, watches};
+pub use self::salt::salted;
 pub use self::stored::{Lookup, StoredObjects, StoredRevision, secrets_of};
 use super::Visibility;
 use crate::api::conditions::{

@@ -4,7 +4,8 @@
 //! has confirmed each new value, so neither a lagging watch nor a restart can bring an old value back.
 
 use super::publish::is_at;
-use super::{InputObject, Lookup, Publisher, Revisioned, source_query};
+use super::salt::salt;
+use super::{InputObject, Lookup, Published, Publisher, Revisioned, source_query};
 use crate::api::conditions::{CONFIG_OBSERVATION_DEGRADED, urgent};
 use crate::api::{ContentHash, InputSpec, InputState, InputStatus, ObjectRef};
 use crate::common::{SECRETS, immutable_secret};
@@ -57,7 +58,12 @@ pub(super) fn observe<R: Publisher>(seen: &R::Snapshot, plan: &mut Plan<R>) -> O
         values.extend(held.map(|held| (input.name.clone(), held)));
     }
     let observed: Observed = values.into_iter().collect();
-    let hash = observed.hash();
+    let has_secrets = recipe.inputs.iter().any(|input| input.is_secret() && observed.get(&input.name).is_some());
+    let hash = match has_secrets.then(|| salt(seen, plan)).transpose() {
+        Ok(salt) => observed.hash(salt.as_ref()),
+        Err(Published::Invalid(lack)) => return Some(Values { observed: last.unwrap_or_default(), lack: Some(lack) }),
+        Err(_) => return None,
+    };
     let wanted = hash.as_ref().map(|hash| recipe.observed_secret(hash).name);
     let is_stored = wanted.as_ref().is_none_or(|name| stored.observations.contains_key(name));
     if let Some((name, hash)) = wanted.as_ref().zip(hash.as_ref()).filter(|_| !is_stored) {

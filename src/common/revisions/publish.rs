@@ -8,6 +8,7 @@ use serde_json::json;
 use super::admit::admit;
 use super::observe::Values;
 use super::quiet::is_quiet;
+use super::salt::{as_revision, latest_if_same};
 use super::{Drafts, Lookup, Published, Publisher, Revisioned, input_query};
 use crate::api::conditions::REVISION_CONTROLLER_PROGRESSING;
 use crate::api::{Revision, labels};
@@ -164,11 +165,12 @@ fn wanted<R: Publisher>(seen: &R::Snapshot, values: Option<&Values>, plan: &mut 
         if let Some(lack) = &values.lack {
             return Err(Published::Invalid(lack.clone()));
         }
-        return gather(seen, plan, false, |find| assemble(seen.recipe().with(&values.observed), find));
+        let content = gather(seen, plan, false, |find| assemble(seen.recipe().with(&values.observed), find))?;
+        return as_revision(seen, plan, content);
     };
     let field = seen.recipe().pin_field();
     match seen.stored().revisions.get(&pinned).map(|stored| &stored.content) {
-        Some(Some(Ok(content))) => Ok(Content::clone(content)),
+        Some(Some(Ok(content))) => Ok(latest_if_same(seen, content).unwrap_or(content).clone()),
         Some(None) => Err(Published::Pending),
         Some(Some(Err(error))) => {
             Err(Published::Invalid(format!("{field}: revision {pinned} cannot be read: {error}")))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crate::api::{ObjectRef, Revision};
 use crate::common::{CONFIG_MAPS, ObjectView, SECRETS};
 use crate::engine::{Change, Collection, Fetch, Filter, Form, Query, View, World, parse};
-use crate::revision::{Content, DecodeError, Input, InputKind, InputRef, Recipe, inputs_of};
+use crate::revision::{Content, DecodeError, Input, InputKind, InputRef, Recipe, Salt, inputs_of};
 
 /// An object that `spec.inputs` observes. Deliberately not `Debug`: it may be a Secret.
 #[derive(PartialEq)]
@@ -105,6 +105,7 @@ pub fn concerns(recipe: Recipe, change: &Change) -> bool {
     let is_used = |kind: InputKind| {
         change.of(collection(kind), recipe.subject).is_some_and(|view| {
             view.owner.as_ref().is_some_and(|owner| owner.is(recipe.subject))
+                || (kind == InputKind::Secret && Salt::secret().name == change.key)
                 || inputs_of(recipe).iter().any(|input| input.kind == kind && input.name == change.key)
         })
     };
@@ -116,7 +117,7 @@ pub fn concerns(recipe: Recipe, change: &Change) -> bool {
 /// The objects, other than revisions, whose content a subject's plans read.
 pub(super) fn plain_inputs(recipe: Recipe) -> impl Iterator<Item = InputRef> {
     let observed = recipe.publication.inputs_hash.as_ref().map(|hash| recipe.observed_secret(hash));
-    inputs_of(recipe).into_iter().chain(observed)
+    inputs_of(recipe).into_iter().chain(observed).chain([Salt::secret()])
 }
 
 /// `None` if the object does not exist.

@@ -12,7 +12,7 @@ use crate::revision::{Content, DecodeError, Input, InputRef, Recipe};
 
 #[derive(Clone, Default)]
 pub struct StoredObjects {
-    /// The ConfigMaps and Secrets that the template names, and the Secret of `status.inputsHash`.
+    /// The ConfigMaps and Secrets that the template names, the Secret of `status.inputsHash`, and the root salt.
     pub inputs: BTreeMap<InputRef, Lookup<Arc<Input>>>,
     /// The objects that `spec.inputs` observe.
     pub sources: BTreeMap<ObjectRef, Result<Lookup<Arc<InputObject>>, Trouble>>,
@@ -23,6 +23,8 @@ pub struct StoredObjects {
     pub highest_taken: Option<Revision>,
     /// The operator's service account, as `namespace:name`.
     pub account: Arc<str>,
+    /// What a root salt is made from, should the namespace have none.
+    pub seed: [u8; 32],
     /// The Secrets cannot be listed, so that none of the above shows one says nothing.
     pub is_blind: bool,
 }
@@ -64,6 +66,7 @@ impl StoredObjects {
             sources: recipe.sources().map(source).collect(),
             observations: secrets_of(world, recipe.subject, &recipe.observed_secret(&ContentHash::default()).name),
             account: world.account.clone(),
+            seed: world.seed,
             is_blind: !world.within(&SECRETS, namespace).store.synced,
             ..Self::default()
         };

@@ -45,7 +45,15 @@ impl DeploymentSnapshot {
     }
 
     pub(super) fn latest_pod(&self) -> Option<Rendered> {
-        self.stored.content(self.status().publication.latest_available_revision?)?.render_replica().ok()
+        // The copy answers while there is no pod, and the pods while the copy is being made again.
+        let is_in_use = |hash: &ContentHash| {
+            self.copies.contains_key(&files_secret(self.object.name(), hash))
+                || self.pods.iter().any(|pod| pod.hash.as_ref() == Some(hash))
+        };
+        self.stored
+            .content(self.status().publication.latest_available_revision?)?
+            .render_replica_keeping(is_in_use)
+            .ok()
     }
 }
 

@@ -8,7 +8,6 @@ use std::path::Path;
 
 use serde_json::json;
 
-use crate::api::ContentHash;
 use crate::node::directories::{Tree, access};
 use crate::node::disk::At;
 use crate::node::{Disk, Error, Layout, Node, SetFiles};
@@ -54,7 +53,7 @@ fn update(disk: &dyn Disk, directory: &Path, volume: &str, content: &Content) ->
         })
     };
     let mut generation =
-        format!("..{}", ContentHash::of(json!([listed, content.document.template]).to_string().as_bytes()));
+        format!("..{}", content.document.hash_of(json!([listed, content.document.template]).to_string().as_bytes()));
     let present = disk.list(directory).at("list", directory)?;
     // One that someone has edited is in use, so it is replaced like an old one.
     while present.contains(&generation) && !is_whole(&generation) {

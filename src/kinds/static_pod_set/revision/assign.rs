@@ -1,10 +1,10 @@
 //! Which revision each node should run.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::RevisionReconciler;
 use crate::api::labels::Role;
-use crate::api::{Desire, NodeName, NodeStatus, Revision};
+use crate::api::{ContentHash, Desire, NodeName, NodeStatus, Revision};
 use crate::engine::Plan;
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
@@ -24,6 +24,7 @@ pub(crate) fn assign(
     let content = |revision: Revision| fresh.filter(|_| revision == latest).or_else(|| seen.content(revision));
     let (within_cap, newcomers) = (within_cap(seen, latest), rules.newcomers_revision());
 
+    let mirrors = seen.pods_with(Role::Operand).filter_map(|pod| Some((&pod.node, pod.hash.as_ref()?))).collect();
     let (mut problems, mut is_complete) = (Vec::new(), true);
     for entry in status.members() {
         let (name, on_disk) = (&entry.node_name, entry.installation.on_disk());
@@ -44,7 +45,7 @@ pub(crate) fn assign(
         let desire = match revision.zip(seen.node_of(entry)) {
             None => kept,
             Some((revision, node)) => match content(revision)
-                .map(|content| content.hash_for(&node.facts(&content.document)))
+                .map(|content| content.hash_among(&node.facts(&content.document), &known_hashes(entry, &mirrors)))
             {
                 Some(Ok(hash)) => Desire { desired_revision: Some(revision), desired_hash: Some(hash) },
                 Some(Err(invalid)) => {
@@ -65,6 +66,14 @@ pub(crate) fn assign(
         plan.nodes.insert(name.clone(), desire);
     }
     is_complete.then_some(problems)
+}
+
+/// The hashes that are public for a node, beginning with the one that it is surest to run. Only the mirror pod knows of
+/// a manifest that `render` or an earlier set has written, and the last wish stands in while a mirror pod is away.
+fn known_hashes(entry: &NodeStatus, mirrors: &BTreeMap<&NodeName, &ContentHash>) -> Vec<ContentHash> {
+    let (on_disk, current) = (entry.installation.on_disk().desired_hash, entry.installation.current_hash.clone());
+    let mirror = mirrors.get(&entry.node_name).filter(|_| on_disk.is_none()).map(|&hash| hash.clone());
+    [on_disk, current, mirror, entry.desire.desired_hash.clone()].into_iter().flatten().collect()
 }
 
 /// The revision for a new node to begin with, since kubeadm may be joining it and waiting for a pod that mounts that

@@ -2,7 +2,7 @@
 
 use super::RevisionReconciler;
 use crate::api::LiveContent;
-use crate::common::revisions::{Published, confirm_inputs, gather};
+use crate::common::revisions::{Published, confirm_inputs, gather, salted};
 use crate::common::{SECRETS, immutable_secret};
 use crate::engine::Plan;
 use crate::kinds::static_pod_set::SetSnapshot;
@@ -22,6 +22,10 @@ pub(super) fn publish(seen: &SetSnapshot, observed: &Observed, plan: &mut Plan<R
             Ok(rest) if !rest.document.volumes.is_empty() => (rest, outcome),
             _ => return outcome,
         },
+    };
+    let content = match salted(seen, plan, content) {
+        Ok(content) => content,
+        Err(outcome) => return outcome,
     };
     let hash = content.document.hash();
     let name = live_secret(seen.set.name(), &hash);
