@@ -1,7 +1,7 @@
 //! A reconciler's decisions, and the order in which they are carried out.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Deref, DerefMut};
 
 use serde::Serialize;
@@ -51,6 +51,8 @@ pub struct Plan<'a, R: Reconciler> {
     fields: R::Fields,
     conditions: Vec<Condition>,
     checks: Vec<Check>,
+    /// Those of `checks`.
+    claims: BTreeSet<String>,
     effects: Vec<Effect>,
     events: Vec<Announcement>,
     wake_at: Option<Moment>,
@@ -90,6 +92,7 @@ impl<'a, R: Reconciler> Plan<'a, R> {
             fields: R::Fields::start(seen.status()),
             conditions: seen.subject().conditions().iter().filter(|condition| owns::<R>(condition)).cloned().collect(),
             checks: Vec::new(),
+            claims: BTreeSet::new(),
             effects: Vec::new(),
             events: Vec::new(),
             wake_at: None,
@@ -147,7 +150,7 @@ impl<'a, R: Reconciler> Plan<'a, R> {
 
     /// Makes the whole plan depend on a direct read.
     pub fn confirm(&mut self, check: Check) {
-        if self.checks.iter().all(|known| known.claim != check.claim) {
+        if self.claims.insert(check.claim.clone()) {
             self.checks.push(check);
         }
     }

@@ -1,6 +1,9 @@
 //! The container that a set's flags, variables and mounts are for.
 
-use serde_json::{Value, json};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
+
+use serde_json::Value;
 
 pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
@@ -26,12 +29,25 @@ pub fn main_mut<'a>(pod: &'a mut Value, name: &str) -> Option<&'a mut Value> {
 
 /// Puts `item` into one of an object's lists, in place of the one with the same `key`.
 pub(crate) fn put(object: &mut Value, list: &str, key: &str, item: Value) {
-    let mut all: Vec<Value> = items(&object[list]).cloned().collect();
-    match all.iter_mut().find(|old| old[key] == item[key]) {
-        Some(old) => *old = item,
-        None => all.push(item),
+    put_all(object, list, key, [item]);
+}
+
+/// As [`put`] for each in turn, with one pass over the list.
+pub(crate) fn put_all(object: &mut Value, list: &str, key: &str, new: impl IntoIterator<Item = Value>) {
+    let mut new = new.into_iter().peekable();
+    if new.peek().is_none() {
+        return;
     }
-    object[list] = json!(all);
+    let mut all = if let Value::Array(all) = object[list].take() { all } else { Vec::new() };
+    let mut places: HashMap<Value, usize> = all.iter().enumerate().rev().map(|(at, old)| (old[key].clone(), at)).collect();
+    for item in new {
+        let place = *places.entry(item[key].clone()).or_insert(all.len());
+        match all.get_mut(place) {
+            Some(old) => *old = item,
+            None => all.push(item),
+        }
+    }
+    object[list] = Value::Array(all);
 }
 
 /// Takes items out of one of an object's lists, and the list too if none is left. Returns them.
@@ -46,14 +62,27 @@ pub(crate) fn take(object: &mut Value, list: &str, is_taken: impl Fn(&Value) -> 
 
 /// Takes a mount out of the main container, and its volume out of the pod unless something else mounts that.
 pub(crate) fn unmount(pod: &mut Value, name: &str, path: &str) {
-    let is_there = |mount: &Value| mount["mountPath"].as_str().map(std::path::Path::new) == Some(path.as_ref());
+    unmount_all(pod, name, &[Path::new(path)].into());
+}
+
+/// As [`unmount`] for each path, with one pass over the pod.
+pub(crate) fn unmount_all(pod: &mut Value, name: &str, paths: &BTreeSet<&Path>) {
     let Some(container) = main_mut(pod, name) else { return };
-    for mount in take(container, "volumeMounts", is_there) {
-        let containers = items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"]));
-        if !containers.flat_map(|other| items(&other["volumeMounts"])).any(|other| other["name"] == mount["name"]) {
-            take(&mut pod["spec"], "volumes", |volume| volume["name"] == mount["name"]);
-        }
+    let taken = take_mounts(container, paths);
+    let containers = items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"]));
+    let mounted: HashSet<&Value> = containers.flat_map(|it| items(&it["volumeMounts"])).map(|it| &it["name"]).collect();
+    let unused: HashSet<&Value> = taken.iter().map(|it| &it["name"]).filter(|name| !mounted.contains(name)).collect();
+    if !unused.is_empty() {
+        take(&mut pod["spec"], "volumes", |volume| unused.contains(&volume["name"]));
     }
+}
+
+/// Takes a container's mounts at these paths out, and returns them.
+pub(crate) fn take_mounts(container: &mut Value, paths: &BTreeSet<&Path>) -> Vec<Value> {
+    if paths.is_empty() {
+        return Vec::new();
+    }
+    take(container, "volumeMounts", |mount| mount["mountPath"].as_str().is_some_and(|at| paths.contains(Path::new(at))))
 }
 
 /// The volume that a mount names. Null if the pod has none such.

@@ -13,6 +13,9 @@ use super::Invalid;
 
 const OPEN: &str = "${{";
 const CLOSE: &str = "}}";
+/// The most that references may insert in one node's pod and files together. It is what a revision holds, so
+/// anything that could be written out in full can be written with variables.
+pub const MAX_INSERTED: usize = 1024 * 1024;
 
 /// Something that a template can ask about a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -89,8 +92,8 @@ impl Facts {
         self.0.contains_key(&reference.to_string())
     }
 
-    fn answer(&self, reference: &Reference) -> Result<String, String> {
-        self.0.get(&reference.to_string()).cloned().ok_or_else(|| match reference {
+    fn answer(&self, reference: &Reference) -> Result<&str, String> {
+        self.0.get(&reference.to_string()).map(String::as_str).ok_or_else(|| match reference {
             Reference::Var(_) => format!("the node has no value for {reference}; add one to spec.vars or an override"),
             _ => format!("the node has no {reference}; add it to the Node"),
         })
@@ -110,7 +113,7 @@ pub fn escape(text: &str) -> String {
 /// `text` as a template, with the node's own name and address as references.
 pub(crate) fn with_references(text: &str, facts: &Facts) -> String {
     let templated = [Reference::Name, Reference::Ip].iter().fold(escape(text), |text, reference| {
-        replace_word(&text, &facts.answer(reference).unwrap_or_default(), &format!("${{{{ {reference} }}}}"))
+        replace_word(&text, facts.answer(reference).unwrap_or_default(), &format!("${{{{ {reference} }}}}"))
     });
     // A `$` just before the name would turn the reference into an escape.
     if expand_text(&templated, facts).is_ok_and(|expanded| expanded == text) { templated } else { escape(text) }
@@ -134,22 +137,53 @@ pub(crate) fn references(template: &Value) -> Result<BTreeSet<Reference>, Invali
     let mut found = BTreeSet::new();
     replace(&mut template.clone(), &mut |reference| {
         found.insert(reference);
-        Ok(String::new())
+        Ok("")
     })?;
     Ok(found)
 }
 
 pub fn expand(template: &Value, facts: &Facts) -> Result<Value, Invalid> {
-    let mut expanded = template.clone();
-    replace(&mut expanded, &mut |reference| facts.answer(&reference))?;
-    Ok(expanded)
+    Budget::default().expand(template.clone(), facts)
 }
 
 pub fn expand_text(text: &str, facts: &Facts) -> Result<String, String> {
-    replace_in(text, &mut |reference| facts.answer(&reference))
+    Budget::default().expand_text(text, facts)
 }
 
-type Resolver<'a> = dyn FnMut(Reference) -> Result<String, String> + 'a;
+/// Counts what has been inserted, across all that is expanded for one node.
+#[derive(Default)]
+pub(crate) struct Budget {
+    inserted: usize,
+}
+
+impl Budget {
+    pub fn expand(&mut self, mut template: Value, facts: &Facts) -> Result<Value, Invalid> {
+        replace(&mut template, &mut |reference| self.spend(facts.answer(&reference)?))?;
+        Ok(template)
+    }
+
+    pub fn expand_text(&mut self, text: &str, facts: &Facts) -> Result<String, String> {
+        replace_in(text, &mut |reference| self.spend(facts.answer(&reference)?))
+    }
+
+    pub fn is_exceeded(&self) -> bool {
+        self.inserted > MAX_INSERTED
+    }
+
+    /// The error names no reference, so it may be shown for a Secret's text too.
+    fn spend<'a>(&mut self, answer: &'a str) -> Result<&'a str, String> {
+        self.inserted = self.inserted.saturating_add(answer.len());
+        if self.is_exceeded() {
+            return Err(format!(
+                "with this, ${{{{ … }}}} inserts more than {MAX_INSERTED} bytes (1 MiB) in one pod and its files; use \
+                 large values less often, or mount them as files"
+            ));
+        }
+        Ok(answer)
+    }
+}
+
+type Resolver<'a, 'b> = dyn FnMut(Reference) -> Result<&'b str, String> + 'a;
 
 fn replace(value: &mut Value, answer: &mut Resolver) -> Result<(), Invalid> {
     match value {
@@ -183,7 +217,7 @@ fn replace_in(mut text: &str, answer: &mut Resolver) -> Result<String, String> {
         } else {
             let (name, rest) =
                 after.split_once(CLOSE).ok_or("${{ is never closed; add }}, or write $${{ for a literal ${{")?;
-            result.extend([before, &answer(Reference::parse(name.trim())?)?]);
+            result.extend([before, answer(Reference::parse(name.trim())?)?]);
             text = rest;
         }
     }

@@ -1,21 +1,13 @@
 //! The flags on a container's command line.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// The values of each flag, in order, by its name without two leading dashes.
 pub type Flags = BTreeMap<String, Vec<String>>;
 
 const LISTS: [&str; 2] = ["command", "args"];
-
-/// One use of a flag in a list of words.
-struct Use<'a> {
-    name: &'a str,
-    value: &'a str,
-    words: Range<usize>,
-}
 
 /// The name by which [`Flags`] knows a flag, however a person has written it. One dash stays, since some programs
 /// take no other.
@@ -32,74 +24,139 @@ fn words(list: &Value) -> Vec<&str> {
     list.as_array().into_iter().flatten().map(|word| word.as_str().unwrap_or_default()).collect()
 }
 
-/// Flags end at `--`.
-fn end(words: &[&str]) -> usize {
-    words.iter().position(|word| *word == "--").unwrap_or(words.len())
+/// A word's place: its index as it was read, and its rank among the values that have since been put there.
+type Place = (usize, usize);
+
+/// `command` or `args`, indexed so that an edit takes no pass over it.
+struct List {
+    words: BTreeMap<Place, String>,
+    /// The places of each flag, by its name.
+    flags: BTreeMap<String, BTreeSet<Place>>,
+    /// From `--` on, where flags end.
+    rest: Vec<String>,
+    next_index: usize,
+    is_edited: bool,
 }
 
-/// A flag with no `=` takes the next word, unless that is a flag too or `is_switch` knows better.
-fn uses<'a>(words: &[&'a str], is_switch: impl Fn(&str) -> bool) -> Vec<Use<'a>> {
-    let words = &words[..end(words)];
-    let flags = words.iter().enumerate().filter_map(|(index, word)| Some((index, word, name(flag_of(word)?))));
-    let each = flags.map(|(index, word, name)| match (word.split_once('='), words.get(index + 1)) {
-        (Some((_, value)), _) => Use { name, value, words: index..index + 1 },
-        (None, Some(value)) if !value.starts_with('-') && !is_switch(name) => {
-            Use { name, value, words: index..index + 2 }
+impl List {
+    fn of(list: &Value) -> Self {
+        let words = words(list);
+        let (own, rest) = words.split_at(words.iter().position(|word| *word == "--").unwrap_or(words.len()));
+        let rest = rest.iter().map(ToString::to_string).collect();
+        let mut list =
+            Self { words: BTreeMap::new(), flags: BTreeMap::new(), rest, next_index: own.len(), is_edited: false };
+        own.iter().enumerate().for_each(|(index, word)| list.insert((index, 0), (*word).into()));
+        list
+    }
+
+    fn is_empty(&self) -> bool {
+        self.words.is_empty() && self.rest.is_empty()
+    }
+
+    fn insert(&mut self, place: Place, word: String) {
+        if let Some(flag) = flag_of(&word) {
+            self.flags.entry(name(flag).into()).or_default().insert(place);
         }
-        (None, _) => Use { name, value: "true", words: index..index + 1 },
-    });
-    each.collect()
+        self.words.insert(place, word);
+    }
+
+    /// The word that a flag with no `=` takes: the next, unless that is a flag too.
+    fn taken_by(&self, flag: Place) -> Option<(Place, &str)> {
+        let mut words = self.words.range(flag..);
+        words.next().filter(|(_, word)| !word.contains('='))?;
+        words.next().filter(|(_, word)| !word.starts_with('-')).map(|(place, word)| (*place, word.as_str()))
+    }
+
+    fn values(&self, flag: &str) -> impl Iterator<Item = String> {
+        self.flags.get(flag).into_iter().flatten().map(|place| {
+            let own = self.words.get(place).and_then(|word| word.split_once('=')).map(|(_, value)| value);
+            own.or(self.taken_by(*place).map(|(_, word)| word)).unwrap_or("true").into()
+        })
+    }
+
+    /// Returns the index at which the flag first stood. A switch takes no word.
+    fn remove(&mut self, flag: &str, is_switch: bool) -> Option<usize> {
+        let places = self.flags.remove(flag)?;
+        let taken: Vec<Place> = places.iter().filter_map(|place| Some(self.taken_by(*place)?.0)).collect();
+        for place in places.iter().chain(taken.iter().filter(|_| !is_switch)) {
+            self.words.remove(place);
+        }
+        places.first().map(|(index, _)| *index)
+    }
+}
+
+/// A container's command line, open for any number of edits.
+pub struct CommandLine([List; 2]);
+
+impl CommandLine {
+    fn of(container: &Value) -> Self {
+        Self(LISTS.map(|list| List::of(&container[list])))
+    }
+
+    fn values(&self, flag: &str) -> Vec<String> {
+        self.0.iter().flat_map(|list| list.values(flag)).collect()
+    }
+
+    /// Gives the flag these values where it first stands, or after the other flags. With none, it goes.
+    pub fn set(&mut self, flag: &str, values: &[String]) {
+        let is_switch = matches!(values, [value] if value == "true" || value == "false");
+        let dashes = if flag.starts_with('-') { "" } else { "--" };
+        let mut new: Vec<String> = values.iter().map(|value| format!("{dashes}{flag}={value}")).collect();
+        // Arguments follow the command, and stand alone where the image has the command.
+        let [command, args] = &self.0;
+        let last = usize::from(!args.is_empty() || command.is_empty());
+        for (number, list) in self.0.iter_mut().enumerate() {
+            let end = (number == last && !new.is_empty()).then_some(list.next_index);
+            let Some(index) = list.remove(flag, is_switch).or(end) else { continue };
+            (list.next_index, list.is_edited) = (list.next_index.max(index + 1), true);
+            new.drain(..).enumerate().for_each(|(rank, word)| list.insert((index, rank), word));
+        }
+    }
+
+    /// Adds to a flag that holds a comma-separated list. `KEY=VALUE` replaces the item of that key.
+    pub fn extend(&mut self, flag: &str, items: &[String]) {
+        fn key(item: &str) -> &str {
+            item.split_once('=').map_or(item, |(key, _)| key)
+        }
+        let mut values = self.values(flag);
+        let owners = values.pop().unwrap_or_default();
+        let mut list: Vec<&str> = owners.split(',').filter(|item| !item.is_empty()).collect();
+        let mut places: BTreeMap<&str, usize> = BTreeMap::new();
+        places.extend(list.iter().enumerate().rev().map(|(place, item)| (key(item), place)));
+        for item in items.iter().flat_map(|items| items.split(',')).map(str::trim).filter(|item| !item.is_empty()) {
+            let place = *places.entry(key(item)).or_insert(list.len());
+            match list.get_mut(place) {
+                Some(old) => *old = item,
+                None => list.push(item),
+            }
+        }
+        values.push(list.join(","));
+        self.set(flag, &values);
+    }
 }
 
 pub fn read(container: &Value) -> Flags {
-    let mut flags = Flags::new();
-    for found in LISTS.iter().flat_map(|list| uses(&words(&container[list]), |_| false)) {
-        flags.entry(found.name.into()).or_default().push(found.value.into());
-    }
-    flags
+    let line = CommandLine::of(container);
+    line.0.iter().flat_map(|list| list.flags.keys()).map(|flag| (flag.clone(), line.values(flag))).collect()
 }
 
-/// Gives the flag these values where it first stands, or after the other flags. With none, it goes.
+/// Reads and writes the command line once, however many flags `change` sets.
+pub fn edit(container: &mut Value, change: impl FnOnce(&mut CommandLine)) {
+    let mut line = CommandLine::of(container);
+    change(&mut line);
+    for (key, list) in LISTS.into_iter().zip(line.0).filter(|(_, list)| list.is_edited) {
+        container[key] = list.words.into_values().chain(list.rest).collect();
+    }
+}
+
+/// One [`CommandLine::set`].
 pub fn set(container: &mut Value, flag: &str, values: &[String]) {
-    let is_switch = matches!(values, [value] if value == "true" || value == "false");
-    let dashes = if flag.starts_with('-') { "" } else { "--" };
-    let mut new: Vec<String> = values.iter().map(|value| format!("{dashes}{flag}={value}")).collect();
-    // Arguments follow the command, and stand alone where the image has the command.
-    let is_filled = |list: &str| !words(&container[list]).is_empty();
-    let last = if is_filled("args") || !is_filled("command") { "args" } else { "command" };
-    for list in LISTS {
-        let old = words(&container[list]);
-        let mut places: Vec<Range<usize>> = uses(&old, |name| is_switch && name == flag)
-            .into_iter()
-            .filter(|found| found.name == flag)
-            .map(|found| found.words)
-            .collect();
-        if places.is_empty() && list == last && !new.is_empty() {
-            places.push(end(&old)..end(&old));
-        }
-        let Some(first) = places.first().map(|place| place.start) else { continue };
-        let mut edited: Vec<String> = old.into_iter().map(String::from).collect();
-        for place in places.into_iter().rev() {
-            edited.drain(place);
-        }
-        edited.splice(first..first, std::mem::take(&mut new));
-        container[list] = json!(edited);
-    }
+    edit(container, |line| line.set(flag, values));
 }
 
-/// Adds to a flag that holds a comma-separated list. `KEY=VALUE` replaces the item of that key.
+/// One [`CommandLine::extend`].
 pub fn extend(container: &mut Value, flag: &str, items: &[String]) {
-    let mut values = read(container).remove(flag).unwrap_or_default();
-    let owners = values.pop().unwrap_or_default();
-    let mut list: Vec<&str> = owners.split(',').filter(|item| !item.is_empty()).collect();
-    for item in items.iter().flat_map(|items| items.split(',')).map(str::trim).filter(|item| !item.is_empty()) {
-        match list.iter_mut().find(|old| old.split('=').next() == item.split('=').next()) {
-            Some(old) => *old = item,
-            None => list.push(item),
-        }
-    }
-    values.push(list.join(","));
-    set(container, flag, &values);
+    edit(container, |line| line.extend(flag, items));
 }
 
 /// Puts each run of `--name=value` in order of name, which changes nothing for the program.
@@ -125,6 +182,8 @@ pub fn is_scripted(container: &Value) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     fn line(text: &str) -> Value {
@@ -157,6 +216,22 @@ mod tests {
         set(&mut container, "a", &["2".into()]);
         set(&mut container, "b", &["3".into()]);
         assert_eq!(container, json!({"command": line("x --a=2"), "args": line("run --b=3")}));
+    }
+
+    #[test]
+    fn many_edits_at_once_give_what_they_give_one_by_one() {
+        let (words, names) = (["--a", "--a=1", "--b", "--b=2", "-c", "x", "--"], ["a", "b", "-c", "d"]);
+        let values = [&[][..], &["true".to_owned()], &["3".to_owned(), "4".to_owned()]];
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let mut list = || (0..rng.usize(..5)).map(|_| rng.choice(words).unwrap()).collect::<Vec<_>>();
+            let mut singly = json!({"command": list(), "args": list()});
+            let mut at_once = singly.clone();
+            let edits: Vec<_> = (0..4).map(|_| (rng.choice(names).unwrap(), rng.choice(values).unwrap())).collect();
+            edits.iter().for_each(|(flag, values)| set(&mut singly, flag, values));
+            edit(&mut at_once, |line| edits.iter().for_each(|(flag, values)| line.set(flag, values)));
+            assert_eq!(at_once, singly);
+        }
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Strategic-merge patches of a pod template: applying one, and finding the one between two templates.
 
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+
 use serde_json::{Map, Value, json};
 
 const DIRECTIVE: &str = "$patch";
@@ -43,7 +45,8 @@ fn merge_object(target: &mut Value, changes: &Map<String, Value>) -> Result<(), 
         }
     };
     if let Some(kept) = changes.get(RETAIN).and_then(Value::as_array) {
-        fields.retain(|key, _| kept.iter().any(|kept| kept == key));
+        let kept: BTreeSet<&str> = kept.iter().filter_map(Value::as_str).collect();
+        fields.retain(|key, _| kept.contains(key.as_str()));
     }
     for (key, change) in changes.iter().filter(|(key, _)| *key != DIRECTIVE && *key != RETAIN) {
         if key.starts_with('$') {
@@ -64,27 +67,38 @@ fn merge_list(field: &str, key: &str, target: &mut Value, changes: &[Value]) -> 
         *target = changes.iter().filter(|change| **change != marker).cloned().collect();
         return Ok(());
     }
-    let mut items = target.as_array().cloned().unwrap_or_default();
+    let mut items = if let Value::Array(items) = target.take() { items } else { Vec::new() };
+    // A change is to the first item with its key that has not been deleted.
+    let mut places: HashMap<&Value, VecDeque<usize>> =
+        changes.iter().map(|change| (&change[key], VecDeque::new())).collect();
+    for (position, item) in items.iter().enumerate() {
+        if let Some((&named, _)) = places.get_key_value(&item[key]) {
+            places.entry(named).or_default().push_back(position);
+        }
+    }
+    let mut deleted = BTreeSet::new();
     for (index, change) in changes.iter().enumerate() {
         if change[key].is_null() {
             return Err(format!("[{index}]: has no {key}, by which the items of {field} are matched"));
         }
-        let position = items.iter().position(|item| item[key] == change[key]).unwrap_or_else(|| {
-            items.push(Value::Null);
-            items.len() - 1
-        });
+        let places = places.entry(&change[key]).or_default();
         if change[DIRECTIVE] == "delete" {
-            items.remove(position);
+            deleted.extend(places.pop_front());
             continue;
         }
-        // A volume has one source, so naming another replaces it.
-        let is_new_source = |kind: &String| !kind.starts_with('$') && items[position][kind].is_null();
-        if field == "volumes" && change.as_object().is_some_and(|change| change.keys().any(is_new_source)) {
-            items[position] = Value::Null;
+        if places.is_empty() {
+            places.push_back(items.len());
+            items.push(Value::Null);
         }
-        merge("", &mut items[position], change).map_err(|place| format!("[{index}]{place}"))?;
+        let item = &mut items[places[0]];
+        // A volume has one source, so naming another replaces it.
+        let is_new_source = |kind: &String| !kind.starts_with('$') && item[kind].is_null();
+        if field == "volumes" && change.as_object().is_some_and(|change| change.keys().any(is_new_source)) {
+            *item = Value::Null;
+        }
+        merge("", item, change).map_err(|place| format!("[{index}]{place}"))?;
     }
-    *target = Value::Array(items);
+    *target = items.into_iter().enumerate().filter(|(at, _)| !deleted.contains(at)).map(|(_, item)| item).collect();
     Ok(())
 }
 
@@ -107,12 +121,15 @@ fn difference(field: &str, from: &Value, to: &Value) -> Value {
         (_, Value::Object(after), _) => difference(field, &json!({}), &Value::Object(after.clone())),
         (_, Value::Array(after), Some(key)) => {
             let before = from.as_array().map_or(&[][..], Vec::as_slice);
-            let changed = after.iter().filter(|item| !before.contains(item) && item.is_object()).map(|item| {
-                let mut change = between(before.iter().find(|old| old[key] == item[key]).unwrap_or(&Value::Null), item);
+            let unchanged: HashSet<&Value> = before.iter().collect();
+            let first: HashMap<&Value, &Value> = before.iter().rev().map(|old| (&old[key], old)).collect();
+            let kept: HashSet<&Value> = after.iter().map(|item| &item[key]).collect();
+            let changed = after.iter().filter(|item| !unchanged.contains(item) && item.is_object()).map(|item| {
+                let mut change = between(first.get(&item[key]).unwrap_or(&&Value::Null), item);
                 change[key] = item[key].clone();
                 change
             });
-            let removed = before.iter().filter(|old| !after.iter().any(|item| item[key] == old[key]));
+            let removed = before.iter().filter(|old| !kept.contains(&old[key]));
             let patch: Value = changed.chain(removed.map(|old| json!({key: old[key], DIRECTIVE: "delete"}))).collect();
             // Order matters to a pod, and a merge cannot change it.
             let mut tried = from.clone();

@@ -5,8 +5,9 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::content::StoredOverride;
+use super::gatherer::{Gatherer, SubPaths};
 use super::template::{containers, items, normalize, normalize_replica};
-use super::volumes::{Gatherer, Volume};
+use super::volumes::Volume;
 use super::{Content, Document, Input, InputRef, MAX_BYTES, Recipe, deployment, overlay};
 use crate::api::{InputSpec, Override};
 use crate::manifest::{Invalid, Reference, expand, patch};
@@ -37,7 +38,8 @@ pub fn inputs_of<'a>(recipe: impl Into<Recipe<'a>>) -> BTreeSet<InputRef> {
 /// Those of them that are in live volumes, or those that are in revisions.
 pub fn inputs_by_liveness<'a>(recipe: impl Into<Recipe<'a>>, live: bool) -> BTreeSet<InputRef> {
     let recipe = recipe.into();
-    inputs_where(recipe, |volume| recipe.is_live(&volume.name) == live)
+    let names = recipe.live_names();
+    inputs_where(recipe, |volume| names.contains(&volume.name) == live)
 }
 
 /// Whether `input` is a copy that is used, and only where it is marked optional.
@@ -46,6 +48,12 @@ pub fn is_optional(recipe: Recipe, input: &InputSpec) -> bool {
     let (volumes, wanted) = (volumes_of(recipe), InputRef { kind: copy.kind, name: input.name.clone() });
     let mut uses = volumes.iter().flat_map(Volume::sources).filter(|(found, _)| *found == wanted).peekable();
     uses.peek().is_some() && uses.all(|(_, source)| source.optional == Some(true))
+}
+
+/// The volumes that `spec.liveVolumes` and `spec.expand` name.
+struct Marked {
+    live: BTreeSet<String>,
+    expanded: BTreeSet<String>,
 }
 
 /// The content of a revision.
@@ -59,13 +67,14 @@ pub fn assemble<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Conten
     };
     let mut document = Document::new(spec, template);
     let mut files = Gatherer::new(spec, find);
+    let marked = Marked { live: spec.live_names(), expanded: spec.expanded_names() };
     document.volumes =
-        extract(spec, &mut document.template, None, &mut files).map_err(|invalid| locate(spec, invalid))?;
-    document.live = spec.live_volumes.iter().map(|entry| spec.volume_of(entry)).collect();
+        extract(spec, &marked, &mut document.template, None, &mut files).map_err(|invalid| locate(spec, invalid))?;
+    document.live.clone_from(&marked.live);
     (document.vars, document.eject_to) =
         (spec.vars.clone(), spec.eject_to.map(|path| path.trim_end_matches('/').into()));
     for (index, rule) in spec.overrides.iter().enumerate() {
-        document.overrides.push(variant(spec, index, rule, &mut files)?);
+        document.overrides.push(variant(spec, &marked, index, rule, &mut files)?);
     }
     add_observed(spec, &mut document, &mut files)?;
 
@@ -79,27 +88,22 @@ pub fn assemble<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Conten
             ),
         ));
     }
-    if let Some(name) = spec
-        .live_volumes
-        .iter()
-        .find(|name| !volumes_in(&spec.lowered()).any(|volume| volume.name == spec.volume_of(name)))
-    {
+    let own: BTreeSet<String> = volumes_in(&spec.lowered()).map(|volume| volume.name).collect();
+    if let Some(name) = spec.live_volumes.iter().find(|name| !own.contains(&spec.volume_of(name))) {
         return Err(Invalid::new(
             "spec.liveVolumes",
             format!("{name:?} is not a configMap, secret or projected volume of {}", spec.field()),
         ));
     }
     let content = files.into_content(document);
-    let is_defined = |name: &String| {
-        spec.vars.contains_key(name)
-            || spec.inputs.iter().any(|input| input.name == *name && input.copy.is_none())
-            || spec.overrides.iter().any(|rule| rule.vars.contains_key(name))
-    };
+    let observed = spec.inputs.iter().filter(|input| input.copy.is_none()).map(|input| &input.name);
+    let overridden = spec.overrides.iter().flat_map(|rule| rule.vars.keys());
+    let defined: BTreeSet<&String> = spec.vars.keys().chain(observed).chain(overridden).collect();
     if let Some(unknown) = content
         .document
         .references()
         .into_iter()
-        .find(|found| matches!(found, Reference::Var(name) if !is_defined(name)))
+        .find(|found| matches!(found, Reference::Var(name) if !defined.contains(name)))
     {
         let in_secret =
             content.document.files.iter().find(|file| file.secret && file.references.contains(&unknown.to_string()));
@@ -127,6 +131,8 @@ fn locate(recipe: Recipe, invalid: Invalid) -> Invalid {
 
 /// Defines the variables of `spec.inputs`.
 fn add_observed(recipe: Recipe, document: &mut Document, files: &mut Gatherer) -> Result<(), Invalid> {
+    let parts = document.pod_parts().filter(|_| recipe.inputs.iter().any(InputSpec::is_secret));
+    let in_pod: BTreeSet<Reference> = parts.flat_map(|pod| expand::references(pod).unwrap_or_default()).collect();
     for (index, input) in recipe.inputs.iter().enumerate() {
         let (name, invalid) = (&input.name, |problem: String| Invalid::new(format!("spec.inputs[{index}]"), problem));
         match (&input.copy, &input.default) {
@@ -142,10 +148,7 @@ fn add_observed(recipe: Recipe, document: &mut Document, files: &mut Gatherer) -
             document.vars.insert(name.clone(), value);
             continue;
         }
-        if document
-            .pod_parts()
-            .any(|pod| expand::references(pod).is_ok_and(|found| found.contains(&Reference::Var(name.clone()))))
-        {
+        if in_pod.contains(&Reference::Var(name.clone())) {
             return Err(invalid(format!(
                 "{name} is a Secret's value, which would show in the pod's spec; use ${{{{ vars.{name} }}}} only in \
                  the files of a volume that spec.expand names"
@@ -158,30 +161,31 @@ fn add_observed(recipe: Recipe, document: &mut Document, files: &mut Gatherer) -
 
 /// The content of the live volumes.
 pub fn assemble_live<'a>(recipe: impl Into<Recipe<'a>>, find: &Find) -> Result<Content, Invalid> {
-    live_where(recipe.into(), find, |_| true)
+    live(recipe.into(), find, Err)
 }
 
 /// The content of those live volumes whose sources are all in order.
 pub fn assemble_sound_live(recipe: Recipe, find: &Find) -> Result<Content, Invalid> {
-    live_where(recipe, find, |volume| Gatherer::new(recipe, find).add(volume, None, false).is_ok())
+    live(recipe, find, |_| Ok(()))
 }
 
-fn live_where(recipe: Recipe, find: &Find, wanted: impl Fn(&Volume) -> bool) -> Result<Content, Invalid> {
+fn live(recipe: Recipe, find: &Find, on_fault: impl Fn(Invalid) -> Result<(), Invalid>) -> Result<Content, Invalid> {
     let (pod, lowered) = (&recipe.overlay.map_or(recipe.template, |given| &given.patch)["spec"], recipe.lowered());
     let mut document =
         Document::new(recipe, json!({"spec": {"securityContext": {"fsGroup": pod["securityContext"]["fsGroup"]}}}));
     document.force_redeployment_reason.clear();
     let mut files = Gatherer::new(recipe, find);
-    for volume in volumes_in(&lowered).filter(|volume| recipe.is_live(&volume.name) && wanted(volume)) {
-        files
-            .add(&volume, None, false)
-            .map_err(|problem| Invalid::new(format!("live volume {}", volume.name), problem))?;
-        document.volumes.insert(volume.name);
+    let names = recipe.live_names();
+    for volume in volumes_in(&lowered).filter(|volume| names.contains(&volume.name)) {
+        match files.add(&volume, None, false) {
+            Ok(()) => drop(document.volumes.insert(volume.name)),
+            Err(problem) => on_fault(Invalid::new(format!("live volume {}", volume.name), problem))?,
+        }
     }
     within_limit(files.into_content(document), "spec.liveVolumes")
 }
 
-fn variant(recipe: Recipe, index: usize, rule: &Override, files: &mut Gatherer) -> Result<StoredOverride, Invalid> {
+fn variant(recipe: Recipe, marked: &Marked, index: usize, rule: &Override, files: &mut Gatherer) -> Result<StoredOverride, Invalid> {
     let mut variant = StoredOverride { rule: rule.clone(), volumes: BTreeSet::new() };
     let place = format!("spec.overrides[{index}]");
     let flags = overlay::flag_map(&format!("{place}.flags"), &rule.flags)?;
@@ -196,22 +200,35 @@ fn variant(recipe: Recipe, index: usize, rule: &Override, files: &mut Gatherer) 
     if recipe.overlay.is_some() {
         overlay::check_patch(recipe.name(), &rule.patch, &field)?;
     } else {
-        let mut patched = recipe.template.clone();
-        patch::apply(&mut patched, &rule.patch).map_err(|problem| Invalid::in_patch(index, &problem))?;
-        normalize(recipe.name(), &patched)
-            .map_err(|invalid| Invalid { field: invalid.field.replacen("spec.template", &field, 1), ..invalid })?;
+        check_patched(recipe, index, &rule.patch, &field)?;
     }
     if !rule.patch["metadata"]["namespace"].is_null() {
         return Err(Invalid::new(field, "the namespace is the same on every node; remove it"));
     }
     variant.volumes =
-        extract(recipe, &mut variant.rule.patch, Some(index), files).map_err(|invalid| invalid.within(&field))?;
+        extract(recipe, marked, &mut variant.rule.patch, Some(index), files).map_err(|invalid| invalid.within(&field))?;
     Ok(variant)
+}
+
+/// Checks what an override's patch makes of the template.
+fn check_patched(recipe: Recipe, index: usize, given: &Value, field: &str) -> Result<(), Invalid> {
+    let check = |mut patched: Value| {
+        patch::apply(&mut patched, given).map_err(|problem| Invalid::in_patch(index, &problem))?;
+        let relocate = |invalid: Invalid| Invalid { field: invalid.field.replacen("spec.template", field, 1), ..invalid };
+        normalize(recipe.name(), &patched).map(drop).map_err(relocate)
+    };
+    // The template has passed, so a fault is in the patch, or is that it deletes every container. An outline shows
+    // both without a copy of the template for each override. Only the whole gives a fault its place.
+    let most_deleted = items(&given["spec"]["containers"]).count();
+    let names = items(&recipe.template["spec"]["containers"]).map(|(_, container)| json!({"name": container["name"]}));
+    let outline = json!({"spec": {"containers": names.take(most_deleted + 1).collect::<Value>()}});
+    check(outline).or_else(|_| check(recipe.template.clone()))
 }
 
 /// Takes the files out of a template or a patch, and returns the names of the volumes that they are in.
 fn extract(
     recipe: Recipe,
+    marked: &Marked,
     template: &mut Value,
     variant: Option<usize>,
     files: &mut Gatherer,
@@ -219,7 +236,7 @@ fn extract(
     expand::references(template)?;
     let original = template.clone();
     for (field, container) in containers(&original["spec"]) {
-        let is_live = |mount: &Value| mount["name"].as_str().is_some_and(|name| recipe.is_live(name));
+        let is_live = |mount: &Value| mount["name"].as_str().is_some_and(|name| marked.live.contains(name));
         let is_partial = |mount: &Value| {
             ["subPath", "subPathExpr"].iter().any(|key| mount[key].as_str().is_some_and(|path| !path.is_empty()))
         };
@@ -232,7 +249,7 @@ fn extract(
             ));
         }
     }
-    let mut names = BTreeSet::new();
+    let (mut names, mut sub_paths) = (BTreeSet::new(), SubPaths::of(&original["spec"]));
     for (index, volume) in items(&original["spec"]["volumes"]) {
         // A volume that stands for an environment entry is named after that entry's place.
         let entry = volume["name"].as_str().filter(|name| recipe.is_deployment() && name.starts_with('.'));
@@ -244,14 +261,14 @@ fn extract(
         if variant.is_some() || recipe.overlay.is_some() {
             template["spec"]["volumes"][index]["$patch"] = json!("replace");
         }
-        match (recipe.is_live(&volume.name), variant) {
+        match (marked.live.contains(&volume.name), variant) {
             (true, None) => {}
             (true, Some(_)) => {
                 return Err(invalid("a live volume is the same on every node; give this one another name".into()));
             }
             (false, _) => {
-                files.add(&volume, variant, recipe.is_expanded(&volume.name)).map_err(invalid)?;
-                files.check_mounts(&volume, variant, &original["spec"])?;
+                files.add(&volume, variant, marked.expanded.contains(&volume.name)).map_err(invalid)?;
+                files.check_mounts(&volume, variant, &mut sub_paths)?;
                 names.insert(volume.name);
             }
         }

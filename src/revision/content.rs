@@ -13,6 +13,8 @@ use crate::api::{ContentHash, Override, digest};
 
 /// The most data that the API server accepts in a Secret.
 pub const MAX_BYTES: usize = 1024 * 1024;
+/// The most that one pod's files may take. A key is stored once, but a node writes it out at each of its paths.
+const MAX_WRITTEN: usize = 16 * MAX_BYTES;
 /// Adds overlays, ejection and flags in overrides. Content that uses none of them is still written as version 1.
 const OVERLAY_VERSION: u32 = 2;
 /// Adds the salt, without which an older reader would compute other hashes. Only salted content is written so.
@@ -54,7 +56,7 @@ pub struct StoredOverride {
     pub volumes: BTreeSet<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct File {
     pub volume: String,
     pub path: String,
@@ -87,7 +89,7 @@ pub enum DecodeError {
     Damaged(String),
 }
 
-fn has_flags(rule: &Override) -> bool {
+pub(super) fn has_flags(rule: &Override) -> bool {
     !rule.flags.is_empty() || !rule.remove_flags.is_empty()
 }
 
@@ -187,11 +189,8 @@ impl Document {
 
     /// The files that only one of the two has in that form, as `volume/path`.
     pub fn changed_files(&self, other: &Self) -> BTreeSet<String> {
-        let files = self.files.iter().chain(&other.files);
-        files
-            .filter(|file| !self.files.contains(file) || !other.files.contains(file))
-            .map(|file| format!("{}/{}", file.volume, file.path))
-            .collect()
+        let [own, others] = [self, other].map(|document| document.files.iter().collect::<BTreeSet<_>>());
+        own.symmetric_difference(&others).map(|file| format!("{}/{}", file.volume, file.path)).collect()
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
@@ -251,12 +250,27 @@ impl Content {
         }
         let mut blobs = BTreeMap::new();
         for file in &document.files {
+            if blobs.contains_key(&file.digest) {
+                continue;
+            }
             let bytes = key(&file.digest).filter(|bytes| digest(bytes) == file.digest);
             let missing = || DecodeError::Damaged(format!("{}/{} is missing or altered", file.volume, file.path));
             blobs.insert(file.digest.clone(), bytes.ok_or_else(missing)?);
         }
         Ok(Self { document, blobs })
     }
+}
+
+/// Adds a file's size to the `total` that a node will write.
+pub(super) fn count_written(total: &mut usize, size: usize) -> Result<(), String> {
+    *total += size;
+    if *total > MAX_WRITTEN {
+        return Err(format!(
+            "with this, the files take more than {MAX_WRITTEN} bytes (16 MiB) on a node, which writes a key once for \
+             each of its paths; give large keys fewer paths"
+        ));
+    }
+    Ok(())
 }
 
 /// Whether `path`, joined to a directory, names something in that directory.

@@ -77,12 +77,18 @@ fn lower_environment(place: &str, container: &mut Value, volumes: &mut Vec<Value
 impl Content {
     /// The data of the Secret that pods read, for content that [`Content::render_replica`] has returned.
     pub fn replica_files(&self) -> BTreeMap<String, Vec<u8>> {
-        self.files().map(|(file, bytes)| (self.replica_key(file), bytes.to_vec())).collect()
+        let keys = self.replica_keys().into_iter();
+        keys.filter_map(|(digest, key)| Some((key, self.blobs.get(digest)?.clone()))).collect()
     }
 
-    /// Not the file's digest: keys show in the pod's spec, and a password can be looked up by its SHA-256.
-    fn replica_key(&self, file: &File) -> String {
-        format!("file-{}", self.document.files.iter().take_while(|other| other.digest != file.digest).count())
+    /// The key for each digest. It is not the digest itself: keys show in the pod's spec, and a password can be
+    /// looked up by its SHA-256.
+    fn replica_keys(&self) -> BTreeMap<&String, String> {
+        let mut keys = BTreeMap::new();
+        for (index, file) in self.document.files.iter().enumerate() {
+            keys.entry(&file.digest).or_insert_with(|| format!("file-{index}"));
+        }
+        keys
     }
 
     /// The pod of a Deployment. Its Secret, if it has any files, holds the result's [`Content::replica_files`].
@@ -106,7 +112,9 @@ impl Content {
         let mut pod = document.bare_pod(&hash);
         pod["metadata"]["labels"][labels::DEPLOYMENT] = json!(document.name);
 
-        let files = |volume: &Value| content.files().filter(|(file, _)| file.volume == *volume).collect::<Vec<_>>();
+        let (keys, mut by_volume) = (content.replica_keys(), BTreeMap::<&str, Vec<_>>::new());
+        content.files().for_each(|found| by_volume.entry(&found.0.volume).or_default().push(found));
+        let files = |volume: &Value| volume.as_str().and_then(|name| by_volume.get(name)).cloned().unwrap_or_default();
         let spec = &mut pod["spec"];
         if let Some(volumes) = spec["volumes"].as_array_mut() {
             volumes.retain(|volume| !volume["name"].as_str().is_some_and(|name| name.starts_with('.')));
@@ -114,7 +122,7 @@ impl Content {
         for volume in list(spec, "volumes") {
             let Some(name) = volume["name"].as_str().filter(|name| document.volumes.contains(*name)) else { continue };
             let item =
-                |(file, _): (&File, _)| json!({"key": content.replica_key(file), "path": file.path, "mode": file.mode});
+                |(file, _): (&File, _)| json!({"key": keys.get(&file.digest), "path": file.path, "mode": file.mode});
             let items: Vec<Value> = files(&volume["name"]).into_iter().map(item).collect();
             let mut projected = document.template[PROJECTIONS][name].clone();
             match projected.get_mut("sources").and_then(Value::as_array_mut) {
@@ -127,7 +135,7 @@ impl Content {
                 }
             }
         }
-        let read = |file: &File| json!({"secretKeyRef": {"name": secret, "key": content.replica_key(file)}});
+        let read = |file: &File| json!({"secretKeyRef": {"name": secret, "key": keys.get(&file.digest)}});
         for containers in LISTS {
             for container in list(spec, containers) {
                 raise_environment(container, &read, &files);

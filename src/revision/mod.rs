@@ -5,6 +5,7 @@
 mod assemble;
 mod content;
 mod deployment;
+mod gatherer;
 mod observed;
 mod overlay;
 mod recipe;

@@ -3,11 +3,12 @@
 //! It is stored in the place of a template: the overlay's patch, with a volume for each mount, and the rest under the
 //! key `overlay`. So files are gathered, strings expanded and content hashed just as for a template.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use serde_json::{Map, Value, json};
 
+use super::content::has_flags;
 use super::template::normalize;
 use crate::api::{ContentHash, Mount, Overlay, Override};
 use crate::manifest::container::{self, items, items_mut};
@@ -169,25 +170,38 @@ pub(super) fn locate(invalid: Invalid) -> Invalid {
 pub(super) fn add_override(template: &mut Value, rule: &Override) {
     let edits = &mut template[KEY];
     if !rule.patch.is_null() {
-        edits["patches"] = items(&edits["patches"]).chain([&rule.patch]).cloned().collect();
+        let mut patches = take_list(&mut edits["patches"]);
+        patches.push(rule.patch.clone());
+        edits["patches"] = Value::Array(patches);
     }
     for flag in rule.flags.keys().chain(&rule.remove_flags) {
         for map in ["flags", "addToFlags"] {
             edits[map].as_object_mut().map(|flags| flags.remove(flag));
         }
     }
-    let removed = items(&edits["removeFlags"]).filter_map(Value::as_str).filter(|flag| !rule.flags.contains_key(*flag));
-    edits["removeFlags"] = removed.chain(rule.remove_flags.iter().map(String::as_str)).collect();
+    let mut removed = take_list(&mut edits["removeFlags"]);
+    removed.retain(|flag| flag.as_str().is_some_and(|flag| !rule.flags.contains_key(flag)));
+    removed.extend(rule.remove_flags.iter().map(|flag| json!(flag)));
+    edits["removeFlags"] = Value::Array(removed);
     for (flag, value) in &rule.flags {
         edits["flags"][flag] = value.clone();
     }
 }
 
-/// Makes an override's changes to flags in a whole pod.
-pub(super) fn override_flags(pod: &mut Value, name: &str, rule: &Override) {
-    let Some(main) = container::main_mut(pod, name) else { return };
-    rule.remove_flags.iter().for_each(|flag| flags::set(main, flag, &[]));
-    rule.flags.iter().for_each(|(flag, value)| flags::set(main, flag, &values(value)));
+fn take_list(list: &mut Value) -> Vec<Value> {
+    if let Value::Array(items) = list.take() { items } else { Vec::new() }
+}
+
+/// Makes these overrides' changes to flags in a whole pod.
+pub(super) fn override_flags(pod: &mut Value, name: &str, mut rules: Vec<&Override>) {
+    rules.retain(|rule| has_flags(rule));
+    let Some(main) = container::main_mut(pod, name).filter(|_| !rules.is_empty()) else { return };
+    flags::edit(main, |line| {
+        for rule in rules {
+            rule.remove_flags.iter().for_each(|flag| line.set(flag, &[]));
+            rule.flags.iter().for_each(|(flag, value)| line.set(flag, &values(value)));
+        }
+    });
 }
 
 /// In the order in which they apply.
@@ -203,28 +217,34 @@ fn entries<'a>(template: &'a Value, key: &str) -> impl Iterator<Item = (&'a Stri
 
 /// As [`apply`], with no check that the result is a whole pod.
 pub(super) fn change(template: &Value, name: &str, mut pod: Value) -> Result<Value, String> {
-    for (path, _) in entries(template, "mounts") {
-        container::unmount(&mut pod, name, path);
-    }
+    // Of two ways to write one path, the last counts.
+    let last: BTreeMap<&Path, &String> = entries(template, "mounts").map(|(path, _)| (Path::new(path), path)).collect();
+    let paths: BTreeSet<&Path> = last.keys().copied().collect();
+    container::unmount_all(&mut pod, name, &paths);
     patches(template).try_for_each(|given| patch::apply(&mut pod, &given)).map_err(|place| format!("patch{place}"))?;
     let main = container::main_mut(&mut pod, name).ok_or("the pod has no container")?;
-    for flag in items(&template[KEY]["removeFlags"]).filter_map(Value::as_str) {
-        flags::set(main, flag, &[]);
-    }
-    entries(template, "flags").for_each(|(flag, value)| flags::set(main, flag, &values(value)));
-    entries(template, "addToFlags").for_each(|(flag, value)| flags::extend(main, flag, &values(value)));
-    for (variable, value) in entries(template, "env") {
-        container::put(main, "env", "name", json!({"name": variable, "value": value}));
-    }
-    for (path, given) in entries(template, "mounts") {
-        container::take(main, "volumeMounts", |old| old["mountPath"].as_str().map(Path::new) == Some(path.as_ref()));
+    flags::edit(main, |line| {
+        items(&template[KEY]["removeFlags"]).filter_map(Value::as_str).for_each(|flag| line.set(flag, &[]));
+        entries(template, "flags").for_each(|(flag, value)| line.set(flag, &values(value)));
+        entries(template, "addToFlags").for_each(|(flag, value)| line.extend(flag, &values(value)));
+    });
+    let env = entries(template, "env").map(|(variable, value)| json!({"name": variable, "value": value}));
+    container::put_all(main, "env", "name", env);
+    container::take_mounts(main, &paths);
+    let mounts = entries(template, "mounts").filter(|(path, _)| last.get(Path::new(path)) == Some(path));
+    let mounts = mounts.map(|(path, given)| {
         let mut mount = json!({"name": given["name"], "mountPath": path});
         if given["readOnly"] == true {
             mount["readOnly"] = json!(true);
         }
-        container::put(main, "volumeMounts", "mountPath", mount);
-    }
+        mount
+    });
+    container::put_all(main, "volumeMounts", "mountPath", mounts);
     Ok(pod)
+}
+
+fn volume_names(spec: &Value) -> HashSet<&Value> {
+    items(&spec["volumes"]).map(|volume| &volume["name"]).collect()
 }
 
 /// The pod that the overlay makes of `base`, or why it does not fit.
@@ -236,6 +256,7 @@ pub(super) fn apply(template: &Value, name: &str, base: &Value) -> Result<Value,
         return Err("its program's flags are inside a shell script; replace the command with patch".into());
     }
     let names: Vec<&str> = items(&base["spec"]["containers"]).filter_map(|owners| owners["name"].as_str()).collect();
+    let volumes = volume_names(&pod["spec"]);
     for found in items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"])) {
         if !found["image"].is_string() {
             let (name, names) = (&found["name"], names.join(", "));
@@ -243,7 +264,7 @@ pub(super) fn apply(template: &Value, name: &str, base: &Value) -> Result<Value,
                 "it has no container {name}, only {names}; correct the name, or give a new one an image"
             ));
         }
-        if let Some(mount) = items(&found["volumeMounts"]).find(|mount| container::volume(&pod, mount).is_null()) {
+        if let Some(mount) = items(&found["volumeMounts"]).find(|mount| !volumes.contains(&mount["name"])) {
             return Err(format!("it has no volume {}; add one to the patch", mount["name"]));
         }
     }
@@ -293,8 +314,7 @@ fn fill_gaps(pod: &mut Value) {
     for source in items_mut(spec, "volumes").filter_map(|volume| volume.get_mut("hostPath")) {
         fill(source, "path", json!("/"));
     }
-    mounted.retain(|name| !items(&spec["volumes"]).any(|volume| volume["name"] == *name));
-    for name in mounted {
-        container::put(spec, "volumes", "name", json!({"name": name, "emptyDir": {}}));
-    }
+    let volumes = volume_names(spec);
+    mounted.retain(|name| !volumes.contains(name));
+    container::put_all(spec, "volumes", "name", mounted.into_iter().map(|name| json!({"name": name, "emptyDir": {}})));
 }

@@ -168,11 +168,11 @@ impl<'a> Recipe<'a> {
         if self.overlay.is_some() && entry.starts_with('/') { overlay::volume_name(entry) } else { entry.into() }
     }
 
-    pub(super) fn is_live(&self, volume: &str) -> bool {
-        self.live_volumes.iter().any(|entry| self.volume_of(entry) == volume)
+    pub(super) fn live_names(&self) -> BTreeSet<String> {
+        self.live_volumes.iter().map(|entry| self.volume_of(entry)).collect()
     }
 
-    pub(super) fn is_expanded(&self, volume: &str) -> bool {
-        self.expand.iter().any(|entry| self.volume_of(entry) == volume)
+    pub(super) fn expanded_names(&self) -> BTreeSet<String> {
+        self.expand.iter().map(|entry| self.volume_of(entry)).collect()
     }
 }

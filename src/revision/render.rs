@@ -1,9 +1,11 @@
 //! A revision as one node runs it.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::content::count_written;
 use super::template::items;
 use super::volumes::SECRET_VARS;
 use super::{Content, Document, File, overlay};
@@ -11,6 +13,7 @@ use crate::api::labels::{self, Role};
 use crate::api::{ContentHash, Paths, digest};
 use crate::kubeadm::{self, Component, Receipt};
 use crate::manifest::container::{self, items_mut as list};
+use crate::manifest::expand::Budget;
 use crate::manifest::{Facts, Invalid, Reference, expand, fill_priority, flags, patch, unmarked};
 
 /// A revision, expanded for one node.
@@ -39,6 +42,8 @@ impl Document {
     fn specialize(&self, facts: &Facts) -> Result<(Value, Facts), Invalid> {
         let (mut template, mut answers) = (self.template.clone(), facts.clone());
         answers.define(&self.vars);
+        // Flags are set together for as long as no patch comes between them.
+        let mut unflagged = Vec::new();
         for (index, variant) in self.overrides.iter().enumerate().filter(|(index, _)| facts.is_overridden_by(*index)) {
             answers.define(&variant.rule.vars);
             if self.is_overlay() {
@@ -46,17 +51,20 @@ impl Document {
                 continue;
             }
             if !variant.rule.patch.is_null() {
+                overlay::override_flags(&mut template, &self.name, std::mem::take(&mut unflagged));
                 patch::apply(&mut template, &variant.rule.patch)
                     .map_err(|problem| Invalid::in_patch(index, &problem))?;
             }
-            overlay::override_flags(&mut template, &self.name, &variant.rule);
+            unflagged.push(&variant.rule);
         }
+        overlay::override_flags(&mut template, &self.name, unflagged);
         // A node that joins has no override yet, and needs none for what kubeadm knows better.
         if let Some(component) = self.component().filter(|_| !self.is_overlay()) {
             let asked = |pod: &Value| expand::references(pod).unwrap_or_default();
             let needed = asked(&kubeadm::without_per_node_parts(&template, component));
+            let in_files: BTreeSet<&String> = self.files.iter().flat_map(|file| &file.references).collect();
             for reference in asked(&template).difference(&needed) {
-                let is_in_a_file = self.files.iter().any(|file| file.references.contains(&reference.to_string()));
+                let is_in_a_file = in_files.contains(&reference.to_string());
                 if let (Reference::Var(name), false) = (reference, answers.has(reference) || is_in_a_file) {
                     answers.define(&[(name.clone(), kubeadm::UNSET.into())].into());
                 }
@@ -76,13 +84,14 @@ impl Document {
         self.component().map(|component| Receipt::undo(&pod, component, earlier)).unwrap_or(pod)
     }
 
-    /// The directory of a node that a volume is mounted from, if it is one of those that the set writes.
-    pub fn directory(&self, volume: &str, paths: &Paths) -> Option<String> {
+    /// The directory of a node that a volume is mounted from, if it is one of those that the set writes. `hash`
+    /// names the directory of the revision.
+    pub fn directory(&self, volume: &str, hash: &ContentHash, paths: &Paths) -> Option<String> {
         let home = format!("{}/{}", paths.resource_dir.trim_end_matches('/'), self.name);
         match &self.eject_to {
             _ if !self.volumes.contains(volume) => self.live.contains(volume).then(|| format!("{home}/live/{volume}")),
             Some(place) => Some(format!("{place}/{volume}")),
-            None => Some(format!("{home}/{}/volumes/{volume}", self.hash())),
+            None => Some(format!("{home}/{hash}/volumes/{volume}")),
         }
     }
 
@@ -113,7 +122,8 @@ impl Document {
 
     /// Adds the set's marks, and gives its volumes their directories.
     fn finish(&self, template: Value, paths: &Paths) -> Value {
-        let mut pod = Self { template, ..self.clone() }.bare_pod(&self.hash());
+        let hash = self.hash();
+        let mut pod = Self { template, ..self.clone() }.bare_pod(&hash);
         pod["metadata"]["labels"][labels::SET] = json!(self.name);
         pod["metadata"]["labels"][labels::ROLE] = json!(Role::Operand.as_str());
 
@@ -122,7 +132,7 @@ impl Document {
         };
         let spec = &mut pod["spec"];
         for volume in list(spec, "volumes") {
-            if let Some(path) = volume["name"].as_str().and_then(|name| self.directory(name, paths)) {
+            if let Some(path) = volume["name"].as_str().and_then(|name| self.directory(name, &hash, paths)) {
                 volume["hostPath"] = json!({"path": path, "type": "Directory"});
             }
         }
@@ -160,16 +170,19 @@ impl Content {
         let locate = |invalid: Invalid| {
             if whole.is_overlay() { overlay::locate(invalid) } else { invalid.within("spec.template") }
         };
-        let template = expand::expand(&template, &answers).map_err(locate)?;
+        let mut budget = Budget::default();
+        let template = budget.expand(template, &answers).map_err(locate)?;
         // The last to define a volume supplies its files.
         let mut suppliers: BTreeMap<&String, Option<usize>> = whole.volumes.iter().map(|name| (name, None)).collect();
         for (index, variant) in whole.overrides.iter().enumerate().filter(|(index, _)| facts.is_overridden_by(*index)) {
             suppliers.extend(variant.volumes.iter().map(|name| (name, Some(index))));
         }
         let layers: Vec<Value> = overlay::patches(&template).collect();
+        let mut last_of = BTreeMap::new();
+        let volumes = layers.iter().flat_map(|layer| items(&layer["spec"]["volumes"]));
+        last_of.extend(volumes.filter_map(|(_, volume)| Some((volume["name"].as_str()?, volume))));
         let is_still_ours = |name: &String| {
-            let volumes = layers.iter().flat_map(|layer| items(&layer["spec"]["volumes"])).map(|(_, volume)| volume);
-            let last = volumes.filter(|volume| volume["name"] == **name).last();
+            let last = last_of.get(name.as_str()).copied();
             [json!({"name": name}), json!({"name": name, "$patch": "replace"})].iter().any(|bare| Some(bare) == last)
         };
         suppliers.retain(|name, _| is_still_ours(name));
@@ -178,33 +191,33 @@ impl Content {
         let supplied = || self.files().filter(|(file, _)| suppliers.get(&file.volume) == Some(&file.variant));
         // Defined only now that the template is expanded, so that only files can hold them.
         let mut secret_vars = BTreeSet::new();
+        let asked: BTreeSet<&String> = supplied().flat_map(|(file, _)| &file.references).collect();
         for (file, bytes) in self.files().filter(|(file, _)| file.volume == SECRET_VARS) {
             let var = Reference::Var(file.path.clone());
-            if !answers.has(&var) && supplied().any(|(other, _)| other.references.contains(&var.to_string())) {
+            if !answers.has(&var) && asked.contains(&var.to_string()) {
                 answers.define(&[(file.path.clone(), String::from_utf8_lossy(bytes).into_owned())].into());
                 secret_vars.insert(var.to_string());
                 blobs.insert(file.digest.clone(), bytes.to_vec());
                 files.push(file.clone());
             }
         }
+        let mut written = 0;
         for (file, bytes) in supplied() {
+            let invalid = |problem: String| Invalid::new(format!("file {}/{}", file.volume, file.path), problem);
             let secret = file.secret || !file.references.is_disjoint(&secret_vars);
-            let mut file = File { variant: None, references: BTreeSet::new(), secret, ..file.clone() };
-            let mut bytes = bytes.to_vec();
-            if std::mem::take(&mut file.expand) {
-                let text = expand::expand_text(&String::from_utf8_lossy(&bytes), &answers);
-                bytes = text
-                    .map_err(|problem| {
-                        // What looks like a reference in a Secret may be part of the secret.
-                        let problem =
-                            if file.secret { "it refers to something that the node lacks".into() } else { problem };
-                        Invalid::new(format!("file {}/{}", file.volume, file.path), problem)
-                    })?
-                    .into_bytes();
-                file.digest = digest(&bytes);
+            let mut own = File { variant: None, references: BTreeSet::new(), expand: false, secret, ..file.clone() };
+            let mut bytes = Cow::Borrowed(bytes);
+            if file.expand {
+                let text = budget.expand_text(&String::from_utf8_lossy(&bytes), &answers).map_err(|problem| {
+                    // What looks like a reference in a Secret may be part of the secret.
+                    let is_private = file.secret && !budget.is_exceeded();
+                    invalid(if is_private { "it refers to something that the node lacks".into() } else { problem })
+                })?;
+                (own.digest, bytes) = (digest(text.as_bytes()), Cow::Owned(text.into_bytes()));
             }
-            blobs.insert(file.digest.clone(), bytes);
-            files.push(file);
+            count_written(&mut written, bytes.len()).map_err(invalid)?;
+            blobs.entry(own.digest.clone()).or_insert_with(|| bytes.into_owned());
+            files.push(own);
         }
         files.sort_by(|a, b| (&a.volume, &a.path).cmp(&(&b.volume, &b.path)));
         let live = whole.live.iter().filter(|name| is_still_ours(name)).cloned().collect();

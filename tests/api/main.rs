@@ -25,6 +25,7 @@ mod metrics;
 mod node_removal;
 mod process;
 mod restart;
+mod salts;
 mod samples;
 mod scale;
 mod selectors;

@@ -90,10 +90,27 @@ fn an_overlay_and_the_base_on_its_node_are_read_whole() {
     assert!(is_kept(&parse(state), &parse(&rewritten)), "{rewritten}");
 }
 
+/// It is the revision of format 1 with a salt, so a node that runs that one can stay as it is.
+#[test]
+fn a_salted_revision_is_read_whole_and_keeps_both_hashes() {
+    let revision = include_str!("../samples/v3/revision.json");
+    let read = |key: &str| {
+        if key == "revision.json" { Some(revision.into()) } else { fs::read(path("revision").join(key)).ok() }
+    };
+    let content = Content::decode(read).unwrap();
+    assert!(is_kept(&parse(revision), &json!(content.document)));
+    assert_eq!(json!(content.document.hash()), "1a87edd7804be822");
+    let old = parse(&fs::read_to_string(path("revision-on-a-node.json")).unwrap());
+    let facts: Facts = serde_json::from_value(old["facts"].clone()).unwrap();
+    assert_eq!(json!(content.hash_for(&facts).unwrap()), "NODEHASH");
+    let kept = content.render_as(&old["nodeHash"].as_str().unwrap().into(), &facts, &Paths::default());
+    assert_eq!(kept.unwrap().unwrap().pod, old["pod"]);
+}
+
 #[test]
 fn a_newer_revision_is_refused() {
-    let refusal = Content::decode(|_| Some(br#"{"formatVersion": 3}"#.to_vec())).err().unwrap();
-    assert_mentions(&refusal.to_string(), &["format version 3", "upgrade the operator"]);
+    let refusal = Content::decode(|_| Some(br#"{"formatVersion": 4}"#.to_vec())).err().unwrap();
+    assert_mentions(&refusal.to_string(), &["format version 4", "upgrade the operator"]);
 }
 
 /// A new origin for the same input would lose its last good value when the operator is upgraded.

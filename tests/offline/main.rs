@@ -6,6 +6,7 @@ mod adopt;
 mod architecture;
 mod cached;
 mod commands;
+mod cost;
 mod examples;
 mod files;
 mod inputs;
@@ -19,6 +20,7 @@ mod overlay;
 mod packaging;
 mod plans;
 mod revisions;
+mod salts;
 mod states;
 mod views;
 

@@ -3,6 +3,7 @@
 mod deployments;
 mod files;
 mod rollouts;
+mod salts;
 
 use std::path::Path;
 use std::process::{Child, Command, Stdio};

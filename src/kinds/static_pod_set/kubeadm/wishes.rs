@@ -1,8 +1,9 @@
 //! What a revision adds to the pod that kubeadm would write.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use crate::api::{NodeName, Paths};
+use crate::api::{ContentHash, NodeName, Paths};
 use crate::kinds::static_pod_set::member::Member;
 use crate::kubeadm::{Component, Config, HostMount, NODE_IP, NODE_NAME, Settings, Stay};
 use crate::manifest::Reference;
@@ -22,20 +23,19 @@ impl<'a> Wishes<'a> {
     pub fn of(members: &[Member<'a>], content: &'a Content, bare: &Config, component: Component) -> Option<Self> {
         let (document, stock_pod) = (&content.document, bare.pod(component));
         let stock = Settings::of(&stock_pod, component);
+        let shared = document.shared_name();
         let of_member = |member: &Member<'a>| {
             let (mut facts, paths) = (member.node?.facts(document), &member.seen.set.spec.paths);
             facts.replace(&Reference::Name, NODE_NAME);
             facts.replace(&Reference::Ip, NODE_IP);
             let own = content.render(&facts, paths).ok()?.content.document;
             let mut settings = Settings::of(&own.pod_on_model(&stock_pod, paths).ok()?, component);
-            for mount in settings.mounts.values_mut().flatten() {
-                share(mount, &own, document, paths);
-            }
+            share(settings.mounts.values_mut().flatten(), &own, shared.as_ref(), paths);
             let wished = settings.beyond(&stock);
             Some((member.name(), if document.is_overlay() { wished } else { wished.cluster_wide(component) }))
         };
         let by_node: Vec<_> = members.iter().filter_map(of_member).collect();
-        let has_files = document.eject_to.is_none() && (document.shared_name().is_some() || !document.live.is_empty());
+        let has_files = document.eject_to.is_none() && (shared.is_some() || !document.live.is_empty());
         (!by_node.is_empty()).then_some(Self { component, document, by_node, has_files })
     }
 
@@ -56,13 +56,16 @@ impl<'a> Wishes<'a> {
     }
 }
 
-/// Turns a mount of a node's `own` files into one of the copy that every node has, which must exist.
-fn share(mount: &mut HostMount, own: &Document, revision: &Document, paths: &Paths) {
-    let Some(directory) = own.directory(&mount.name, paths) else { return };
-    let Ok(inner) = Path::new(&mount.host_path).strip_prefix(directory) else { return };
-    let is_file = own.files.iter().any(|file| file.volume == mount.name && Path::new(&file.path) == inner);
-    mount.path_type = if is_file { "File" } else { "Directory" }.into();
-    if let Some(name) = revision.shared_name() {
-        mount.host_path = mount.host_path.replace(own.hash().as_str(), name.as_str());
+/// Turns the mounts of a node's `own` files into ones of the copy that every node has, which must exist.
+fn share<'a>(mounts: impl Iterator<Item = &'a mut HostMount>, own: &Document, name: Option<&ContentHash>, paths: &Paths) {
+    let files: BTreeSet<(&str, &Path)> = own.files.iter().map(|file| (&*file.volume, Path::new(&file.path))).collect();
+    let hash = own.hash();
+    for mount in mounts {
+        let Some(directory) = own.directory(&mount.name, &hash, paths) else { continue };
+        let Ok(inner) = Path::new(&mount.host_path).strip_prefix(directory) else { continue };
+        mount.path_type = if files.contains(&(&mount.name, inner)) { "File" } else { "Directory" }.into();
+        if let Some(name) = name {
+            mount.host_path = mount.host_path.replace(hash.as_str(), name.as_str());
+        }
     }
 }
