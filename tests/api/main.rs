@@ -26,6 +26,7 @@ mod node_removal;
 mod pod_rules;
 mod process;
 mod restart;
+mod salts;
 mod samples;
 mod scale;
 mod selectors;
