@@ -18,21 +18,13 @@ use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
 use super::disk::{LinuxDisk, resolve};
-use super::{cri, private, probes, procfs};
+use super::{cri, private, probes, procfs, runtime};
 use crate::api::labels::Role;
 use crate::api::{NodeName, Token, digest, labels};
 use crate::manifest::{Probe, ProbeAction, ProbeKind};
 use crate::node::{BootTime, Container, ContainerState, Disk, Error, Host, LastWords, PathKind, Sandbox};
 use crate::protocol::{FormatError, Peer, Site};
 
-/// k3s comes first because its nodes often have Docker's containerd too, which has no CRI.
-const USUAL_SOCKETS: [&str; 5] = [
-    "/run/k3s/containerd/containerd.sock",
-    "/run/k0s/containerd.sock",
-    "/run/crio/crio.sock",
-    "/run/cri-dockerd.sock",
-    "/run/containerd/containerd.sock",
-];
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(15);
 /// Long enough to resend one lost SYN.
 const PEER_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -58,18 +50,13 @@ impl Linux {
         Ok(Self { site: site.clone(), root: root.into(), channel: OnceLock::new(), runtime })
     }
 
-    /// Must be called inside the async runtime. The channel reconnects by itself when the runtime restarts.
-    fn channel(&self) -> Result<Channel, String> {
+    /// A failure is not remembered: the runtime may be restarting.
+    async fn channel(&self) -> Result<Channel, String> {
         if let Some(channel) = self.channel.get() {
             return Ok(channel.clone());
         }
-        let candidates = self.site.paths.runtime_socket.as_deref().map_or(USUAL_SOCKETS.to_vec(), |given| vec![given]);
-        let socket = candidates.iter().find_map(|path| resolve(&self.root, path));
-        let socket =
-            socket.ok_or_else(|| format!("no socket at {}; set spec.paths.runtimeSocket", candidates.join(" or ")))?;
-        let endpoint =
-            Endpoint::from_shared(format!("unix://{}", socket.display())).map_err(|error| error.to_string())?;
-        Ok(self.channel.get_or_init(|| endpoint.connect_lazy()).clone())
+        let channel = runtime::connect(&self.root, &self.site).await?;
+        Ok(self.channel.get_or_init(|| channel).clone())
     }
 
     async fn ask<A: Message + Default + 'static>(
@@ -77,7 +64,7 @@ impl Linux {
         method: &'static str,
         question: impl Message + 'static,
     ) -> Result<A, String> {
-        cri::call(self.channel()?, method, question).await.map_err(|status| status.message().to_owned())
+        cri::call(self.channel().await?, method, question).await.map_err(|status| status.message().to_owned())
     }
 
     fn within<T>(&self, limit: Duration, work: impl Future<Output = Result<T, String>>) -> Result<T, String> {
@@ -106,7 +93,7 @@ impl Linux {
     fn exec(&self, container: &Container, command: &[String], probe: &Probe, limit: Duration) -> Result<(), String> {
         let timeout_seconds = probe.timeout.min(limit).as_secs().max(1).try_into().unwrap_or(i64::MAX);
         let exec = cri::Exec { container: container.id.clone(), command: command.to_vec(), timeout_seconds };
-        let run = async { Ok(cri::call(self.channel()?, "/runtime.v1.RuntimeService/ExecSync", exec).await) };
+        let run = async { Ok(cri::call(self.channel().await?, "/runtime.v1.RuntimeService/ExecSync", exec).await) };
         // The runtime enforces the probe's timeout, from when the command starts.
         match self.within(probe.timeout.saturating_add(RUNTIME_TIMEOUT).min(limit), run)? {
             Ok(cri::ExecAnswer { exit_code: 0 }) => Ok(()),
