@@ -129,7 +129,8 @@ fn restart_obstacle(set: &StaticPodSet) -> Option<String> {
         None if members.is_empty() => Some("no Node matches spec.nodeSelector and is outside skipNodes".into()),
         None if rollout.max_updated == Some(0) => Some("spec.rollout.maxUpdated is 0; raise or unset it".into()),
         None if rollout.floor(count) >= count => {
-            Some(format!("spec.rollout.minAvailable lets none of its {count} pods stop; add a node, or lower it"))
+            let fix = "add a node, or lower it if no quorum needs that many";
+            Some(format!("spec.rollout.minAvailable lets none of its {count} pods stop; {fix}"))
         }
         None => members.iter().find_map(refusal),
     }

@@ -86,6 +86,9 @@ impl Surveyor<'_> {
             paths: self.paths.clone(),
         };
         let mut reader = pod::for_order("", &Order { site, task: Task::Survey }, &self.image);
+        if node.is_under_pressure() {
+            pod::make_critical(&mut reader);
+        }
         reader.metadata.generate_name = Some(format!("{}-survey-", self.name));
         reader.spec.get_or_insert_default().active_deadline_seconds = Some(PATIENCE_SECONDS.cast_signed());
         let pods = Api::<Pod>::namespaced(self.client.clone(), self.namespace);

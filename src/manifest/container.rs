@@ -39,7 +39,8 @@ pub(crate) fn put_all(object: &mut Value, list: &str, key: &str, new: impl IntoI
         return;
     }
     let mut all = if let Value::Array(all) = object[list].take() { all } else { Vec::new() };
-    let mut places: HashMap<Value, usize> = all.iter().enumerate().rev().map(|(at, old)| (old[key].clone(), at)).collect();
+    let mut places: HashMap<Value, usize> =
+        all.iter().enumerate().rev().map(|(at, old)| (old[key].clone(), at)).collect();
     for item in new {
         let place = *places.entry(item[key].clone()).or_insert(all.len());
         match all.get_mut(place) {

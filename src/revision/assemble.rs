@@ -185,7 +185,13 @@ fn live(recipe: Recipe, find: &Find, on_fault: impl Fn(Invalid) -> Result<(), In
     within_limit(files.into_content(document), "spec.liveVolumes")
 }
 
-fn variant(recipe: Recipe, marked: &Marked, index: usize, rule: &Override, files: &mut Gatherer) -> Result<StoredOverride, Invalid> {
+fn variant(
+    recipe: Recipe,
+    marked: &Marked,
+    index: usize,
+    rule: &Override,
+    files: &mut Gatherer,
+) -> Result<StoredOverride, Invalid> {
     let mut variant = StoredOverride { rule: rule.clone(), volumes: BTreeSet::new() };
     let place = format!("spec.overrides[{index}]");
     let flags = overlay::flag_map(&format!("{place}.flags"), &rule.flags)?;
@@ -205,8 +211,8 @@ fn variant(recipe: Recipe, marked: &Marked, index: usize, rule: &Override, files
     if !rule.patch["metadata"]["namespace"].is_null() {
         return Err(Invalid::new(field, "the namespace is the same on every node; remove it"));
     }
-    variant.volumes =
-        extract(recipe, marked, &mut variant.rule.patch, Some(index), files).map_err(|invalid| invalid.within(&field))?;
+    variant.volumes = extract(recipe, marked, &mut variant.rule.patch, Some(index), files)
+        .map_err(|invalid| invalid.within(&field))?;
     Ok(variant)
 }
 
@@ -214,7 +220,8 @@ fn variant(recipe: Recipe, marked: &Marked, index: usize, rule: &Override, files
 fn check_patched(recipe: Recipe, index: usize, given: &Value, field: &str) -> Result<(), Invalid> {
     let check = |mut patched: Value| {
         patch::apply(&mut patched, given).map_err(|problem| Invalid::in_patch(index, &problem))?;
-        let relocate = |invalid: Invalid| Invalid { field: invalid.field.replacen("spec.template", field, 1), ..invalid };
+        let relocate =
+            |invalid: Invalid| Invalid { field: invalid.field.replacen("spec.template", field, 1), ..invalid };
         normalize(recipe.name(), &patched).map(drop).map_err(relocate)
     };
     // The template has passed, so a fault is in the patch, or is that it deletes every container. An outline shows

@@ -6,9 +6,9 @@ use std::fmt::{self, Display, Formatter};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::InputKind;
 use super::content::is_inside;
 use super::template::items;
-use super::InputKind;
 use crate::manifest::expand;
 
 /// Holds each variable whose value is a Secret's, as a file that no pod mounts. So the value is hidden wherever

@@ -1,5 +1,8 @@
 //! Changes that people make on the nodes.
 
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use crate::lab::{Lab, MANIFESTS, Monitor, RESOURCES, Set, entry, says};
@@ -74,5 +77,23 @@ fn a_lone_node_reports_a_stray_copy_and_never_loses_it() {
     std::fs::remove_file(lab.node_path("node-1", &copy).unwrap()).unwrap();
     set.settled(2);
     assert_eq!(set.page("node-1").unwrap(), "two");
+    set.remove();
+}
+
+#[test]
+fn a_manifest_that_anyone_can_write_has_drifted_and_is_repaired_with_no_restart() {
+    let Some(lab) = Lab::shared() else { return };
+    let set = Set::web(lab, "exposed", 8062, |spec| {
+        spec["nodeSelector"] = json!({"matchLabels": {"kubernetes.io/hostname": "node-2"}});
+    });
+    set.settled(1);
+    let (before, file) =
+        (set.containers_on("node-2"), lab.node_path("node-2", format!("{MANIFESTS}/exposed.yaml")).unwrap());
+    std::fs::set_permissions(&file, Permissions::from_mode(0o666)).unwrap();
+    set.until("the report", |status| says(status, "Degraded", "exposed.yaml can be written by others than root"));
+    set.patch(&json!({"drift": "Repair"}));
+    set.until("the repair", |status| entry(status, "node-2").guarding.drift.is_none());
+    set.settled(1);
+    assert_eq!((file.metadata().unwrap().permissions().mode() & 0o777, set.containers_on("node-2")), (0o600, before));
     set.remove();
 }

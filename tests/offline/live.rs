@@ -40,6 +40,9 @@ impl Disk for Observed {
     forward! {
         read(path: &Path) -> Option<Vec<u8>>;
         mode(path: &Path) -> u32;
+        is_owned(path: &Path) -> bool;
+        overwrite(path: &Path, bytes: &[u8]) -> ();
+        remove_if_empty(path: &Path) -> ();
         list(path: &Path) -> Vec<String>;
         write(path: &Path, bytes: &[u8], access: Access) -> ();
         create_dir(path: &Path, mode: u32) -> ();

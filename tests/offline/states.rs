@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 use static_pod_operator::api::{Installation, Moment, Revision, SetbackReason};
 use static_pod_operator::kinds::static_pod_set::state::State;
 
-const REASONS: [&str; 13] = [
+const REASONS: [&str; 15] = [
+    "NotAdmissible",
+    "NoPodSlot",
     "PodLost",
     "PodFailed",
     "PeersSilent",

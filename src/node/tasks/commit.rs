@@ -167,7 +167,10 @@ fn remove(node: &Node, mut files: SetFiles) -> Result<Poll<Report>, Error> {
     }
     // A manifest that is not ours stays. If it is an edit of ours, so must the files that it mounts.
     if matches!(files.ownership(), Some(Ownership::Edited(_) | Ownership::Sealed(_))) {
-        let message = format!("{} has been changed on the node, and is left alone; move it away", files.file_name());
+        let message = format!(
+            "{} has been changed on the node, and is left alone; move it away, which stops its pod",
+            files.file_name()
+        );
         return files.refuse(Refusal::Drifted, message).map(Poll::Ready);
     }
     let is_ours_running = node.host.sandboxes()?.iter().any(|pod| !is_foreign && pod.is_running());

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::api::labels::Role;
-use crate::manifest::Manifest;
+use crate::manifest::{Manifest, traps};
 use crate::node::disk::At;
 use crate::node::precautions::absent_mounts;
 use crate::node::{Error, Layout, Node, PathKind, Saved, SetFiles};
@@ -64,7 +64,16 @@ pub(super) fn hidden_source(node: &Node, files: &SetFiles) -> Result<Option<Outc
 
 /// Whether the node can take the pod, as far as that shows without the kubelet.
 pub(super) fn fitness(node: &Node, files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
-    host_paths(node, manifest).or_else(|| missing_file(node, files, manifest))
+    new_trap(files, manifest).or_else(|| host_paths(node, manifest)).or_else(|| missing_file(node, files, manifest))
+}
+
+/// The controller has not seen the pod that an overlay makes, nor judged a revision that is older than its rules. What
+/// the running pod has too is no reason to keep that one.
+fn new_trap(files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
+    let now = files.manifest().cloned().or_else(|| files.state.record.last_good()?.manifest());
+    let present = now.map(|now| traps(now.as_value())).unwrap_or_default();
+    let trap = traps(manifest.as_value()).into_iter().find(|trap| !present.contains(trap))?;
+    Some(Outcome::refused(Refusal::NotAdmissible, trap.to_string()))
 }
 
 /// For an untyped `hostPath` or a `subPath` that is missing, a container gets a new directory. That suits one for data,

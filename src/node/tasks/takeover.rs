@@ -38,7 +38,9 @@ pub(super) fn consider(
         }
         return refused(
             Refusal::ForeignManifest,
-            format!("{path} was not written by this operator, and is not a manifest; move it out of that directory"),
+            format!(
+                "{path} was not written by this operator, and cannot be read; `static-pod-operator adopt --from-file` says why"
+            ),
         );
     };
     // `adoption` has no say in drift. Left at Replace, it would otherwise undo every later kubeadm upgrade.
@@ -65,7 +67,7 @@ pub(super) fn consider(
         let fix = if is_same_pod {
             format!("import it with `static-pod-operator adopt {}`, or set spec.adoption: Replace", site.set)
         } else {
-            "it defines another pod, so move it or give the set another name".into()
+            "it defines another pod, so give the set another name; moving the file would stop that pod".into()
         };
         return refused(
             Refusal::ForeignManifest,

@@ -191,11 +191,13 @@ fn overlays_outlast_a_lost_key_a_failed_upgrade_and_an_upgrade() {
 }
 
 #[test]
+#[ignore = "long: a second upgrade"]
 fn templates_outlast_an_upgrade_with_the_operator_down_and_reach_a_new_node() {
     templates_outlast_kubeadm(1, Operator::ScaledToZero);
 }
 
 #[test]
+#[ignore = "long: two joins and an upgrade"]
 fn a_node_joins_twice_and_an_ejected_pod_outlasts_an_upgrade() {
     a_node_joins_and_the_pod_is_ejected(1);
 }

@@ -47,8 +47,8 @@ impl Reconciler for DeploymentReconciler {
             (ManagementState::Removed, _) => remove(seen, plan),
             _ if seen.deployment.is_some() && seen.own_deployment().is_none() => {
                 let message = format!(
-                    "Deployment {}/{} was not created for this RevisionedDeployment, and is left alone; delete it, or \
-                     choose another name",
+                    "Deployment {}/{} was not created for this RevisionedDeployment, and is left alone; choose another \
+                     name, or delete it and so stop its pods",
                     object.operand_namespace(),
                     object.name()
                 );

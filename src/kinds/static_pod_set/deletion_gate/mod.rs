@@ -163,7 +163,10 @@ impl<'a> Departures<'a> {
         let others: Vec<&NodeName> = leaving.filter(|other| *other != node).collect();
         let is_turn = others.len() < set.spec.rollout.allowance(self.members.len());
         if !is_turn && !self.is_leaving(node) && !self.is_dead(node) {
-            return Err(format!("waits for {} to go; delete that Node if it lingers", text::list(others, ", ", 3)));
+            return Err(format!(
+                "waits for {} to go; delete that Node if its host is gone",
+                text::list(others, ", ", 3)
+            ));
         }
         self.budget(node)
     }
@@ -178,9 +181,9 @@ impl<'a> Departures<'a> {
         let needed = self.seen.set.spec.rollout.floor(count);
         match Peers::without(node, &self.members, needed) {
             Ok(peers) => Ok(peers.check(self.seen)),
-            Err(Shortfall::Members { .. }) => {
-                Err(format!("waits because minAvailable is {needed}; add a node, or lower it"))
-            }
+            Err(Shortfall::Members { .. }) => Err(format!(
+                "waits because minAvailable is {needed}; add a node, or lower it if no quorum needs that many"
+            )),
             Err(shortfall) => Err(format!("waits because {shortfall}")),
         }
     }
@@ -198,7 +201,9 @@ impl<'a> Departures<'a> {
         for new in newer.chain(by_hand) {
             let Err(mut why) = self.serves(new) else { continue };
             if why == BEHIND && self.is_dead(node) {
-                why = format!("{BEHIND} (if {node} holds its update, bring that back or delete the Node)");
+                why = format!(
+                    "{BEHIND} (if {node} holds its update, bring that back, or delete the Node if its host is gone)"
+                );
             }
             return Err(format!("waits for its replacement {}, which {why}", new.name));
         }

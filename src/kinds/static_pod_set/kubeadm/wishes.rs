@@ -57,7 +57,12 @@ impl<'a> Wishes<'a> {
 }
 
 /// Turns the mounts of a node's `own` files into ones of the copy that every node has, which must exist.
-fn share<'a>(mounts: impl Iterator<Item = &'a mut HostMount>, own: &Document, name: Option<&ContentHash>, paths: &Paths) {
+fn share<'a>(
+    mounts: impl Iterator<Item = &'a mut HostMount>,
+    own: &Document,
+    name: Option<&ContentHash>,
+    paths: &Paths,
+) {
     let files: BTreeSet<(&str, &Path)> = own.files.iter().map(|file| (&*file.volume, Path::new(&file.path))).collect();
     let hash = own.hash();
     for mount in mounts {

@@ -74,7 +74,7 @@ impl Reconciler for NodeStatusReconciler {
         let unready: Vec<NodeName> = unready.map(|(name, _)| name.clone()).collect();
         let absence = |name: NodeName| match seen.api_restarts.get(&name) {
             Some(end) if !plan.is_due(*end) => format!("{name} is not Ready while its API server restarts"),
-            _ => format!("{name} is not Ready; bring it back, or delete the Node"),
+            _ => format!("{name} is not Ready; bring it back, or delete the Node if its host is gone for good"),
         };
         let mut problems: Vec<(&str, String)> =
             unready.into_iter().map(absence).map(|it| ("NodeNotReady", it)).collect();
