@@ -228,7 +228,9 @@ mod tests {
             let mut singly = json!({"command": list(), "args": list()});
             let mut at_once = singly.clone();
             let edits: Vec<_> = (0..4).map(|_| (rng.choice(names).unwrap(), rng.choice(values).unwrap())).collect();
-            edits.iter().for_each(|(flag, values)| set(&mut singly, flag, values));
+            for (flag, values) in &edits {
+                set(&mut singly, flag, values);
+            }
             edit(&mut at_once, |line| edits.iter().for_each(|(flag, values)| line.set(flag, values)));
             assert_eq!(at_once, singly);
         }

@@ -122,7 +122,9 @@ impl Probation {
         {
             self.threats.insert(container.name.clone(), ailment.to_string());
         }
-        seen.iter().for_each(|seen| self.count_exits(node, seen));
+        if let Some(seen) = &seen {
+            self.count_exits(node, seen);
+        }
         let is_soaking = self.healthy.lasted(&now).is_some_and(|(_, lasted)| lasted < soak);
         Look { seen, ailment: result.err().or(is_soaking.then_some(Ailment::Soaking(soak))) }
     }

@@ -119,8 +119,8 @@ impl ManifestRecord {
     }
 
     /// A manifest of ours has replaced the file. `way_back` may be a better way to write the last good one.
-    pub(super) fn swapped(&mut self, may_fall_back: bool, way_back: Option<Saved>) {
-        (self.adopted, self.last_good) = (None, self.way_back(way_back.as_ref()).cloned());
+    pub(super) fn swapped(&mut self, may_fall_back: bool, way_back: Option<&Saved>) {
+        (self.adopted, self.last_good) = (None, self.way_back(way_back).cloned());
         if !may_fall_back {
             (self.last_good, self.previous_good) = (None, None);
         }

@@ -97,7 +97,7 @@ impl NodeState {
     /// Turns the armed swap into the current one.
     pub(super) fn begin_swap(&mut self) {
         let Some(mut swap) = self.staged.take().and_then(|staged| staged.armed) else { return };
-        self.record.swapped(swap.gate.may_fall_back, swap.precautions.way_back.take());
+        self.record.swapped(swap.gate.may_fall_back, swap.precautions.way_back.take().as_ref());
         self.swap = Some(swap);
     }
 

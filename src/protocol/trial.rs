@@ -119,7 +119,7 @@ fn host_ports(pod: &Manifest) -> Vec<ContainerPort> {
 
 /// A limit with no request is the request.
 fn requested(resources: &Value) -> impl Iterator<Item = (String, f64)> {
-    let given = ["limits", "requests"].into_iter().flat_map(|list| resources[list].as_object()).flatten();
+    let given = ["limits", "requests"].into_iter().filter_map(|list| resources[list].as_object()).flatten();
     given.filter_map(|(name, value)| Some((name.clone(), amount(value)?))).collect::<Requests>().into_iter()
 }
 

@@ -128,7 +128,7 @@ fn a_file_means_what_the_kubelet_reads_in_it() {
         theirs.len() == files.len()
     });
     for (name, _) in &files {
-        std::fs::remove_file(lab.node_path(NODE, &path(name)).unwrap()).unwrap();
+        std::fs::remove_file(lab.node_path(NODE, path(name)).unwrap()).unwrap();
     }
     let compared = files.iter().zip(theirs).map(|((name, text), theirs)| (text, ours(name, text), theirs));
     let differing = compared.filter(|(_, ours, theirs)| ours != theirs);

@@ -28,10 +28,12 @@ impl HomeLock {
                 .create(path)
                 .map_or_else(|error| error.kind() == ErrorKind::AlreadyExists, |()| true);
             let home = match File::open(path) {
-                Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => match is_there {
-                    true => continue,
-                    false => return Ok(None),
-                },
+                Err(error) if error.kind() == ErrorKind::NotFound && !path.is_symlink() => {
+                    if is_there {
+                        continue;
+                    }
+                    return Ok(None);
+                }
                 opened => opened?,
             };
             home.lock()?;

@@ -67,7 +67,7 @@ pub async fn http(get: Get<'_>) -> Result<(), String> {
         }
         is_tls = target.scheme_str() == Some("https");
         port = target.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
-        path = target.path_and_query().map_or("/", |path| path.as_str()).to_owned();
+        target.path_and_query().map_or("/", |path| path.as_str()).clone_into(&mut path);
     }
     Err(format!("GET {} is redirected for ever", get.path))
 }

@@ -175,7 +175,7 @@ impl Rig {
         let facts = node(self.number).facts(&content.document);
         let payload = json!({
             "target": {"revision": 1, "hash": content.hash_for(&facts).unwrap()}, "facts": facts, "mayFallBack": true,
-            "pulled": false, "local": local, "shared": content.document.shared_name(),
+            "pulled": true, "local": local, "shared": content.document.shared_name(),
             "takeover": {"adoption": set.spec.adoption, "repair": self.spec["drift"] == "Repair", "merged": []},
         });
         let order =
