@@ -870,7 +870,8 @@ spec:
                           type: array
                         phase:
                           description: |-
-                            Staging writes the files and checks the node. Pulling fetches images. Staged waits for its turn. Claimed
+                            Staging writes the files and checks the node. Pulling fetches images, and asks the kubelet whether it
+                            would admit the pod. Staged waits for its turn. Claimed
                             evicts the guard. Committing swaps the manifest and awaits the verdict. Waiting backs off after a setback.
                           enum:
                           - Staging
@@ -946,6 +947,12 @@ spec:
                           type: string
                         token:
                           description: Minted by the node while staging. The node refuses a commit that quotes another.
+                          nullable: true
+                          type: string
+                        trial:
+                          description: >-
+                            What the new pod asks of the kubelet beyond the running one, as JSON. The pod
+                            that pulls asks the same.
                           nullable: true
                           type: string
                       required:
