@@ -25,6 +25,8 @@ pub struct NodeView {
     pub kubelet_port: u16,
     /// How many pods its kubelet takes.
     pub most_pods: Option<usize>,
+    /// The 34 of v1.34.3.
+    pub kubelet_minor: Option<u32>,
     pub boot_id: String,
     pub ready: bool,
     pub cordoned: bool,
@@ -44,6 +46,10 @@ impl From<Node> for NodeView {
             ip: address.and_then(|address| address.address.parse().ok()),
             kubelet_port: endpoint.and_then(|endpoint| endpoint.port.try_into().ok()).unwrap_or(0),
             most_pods: status.allocatable.and_then(|all| all.get("pods")?.0.replace('k', "000").parse().ok()),
+            kubelet_minor: status
+                .node_info
+                .as_ref()
+                .and_then(|info| info.kubelet_version.split('.').nth(1)?.parse().ok()),
             boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
             ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
             cordoned: spec.unschedulable == Some(true),

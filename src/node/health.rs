@@ -100,7 +100,7 @@ impl Examiner {
         let (sandbox, began) = (seen.own.as_ref().ok_or(Ailment::NoPod)?, host.now());
         let mut lasting = Vec::new();
         for service in manifest.services() {
-            let Some(container) = running(host, sandbox, &service)? else { continue };
+            let Some(container) = running(sandbox, &service, |it| host.last_words(it)?.exit_code)? else { continue };
             let is_asked =
                 |probe: &&Probe| self.standard == Standard::Lasting || service.telling_probe() == Some(probe);
             for probe in service.probes.iter().filter(is_asked) {
@@ -126,14 +126,17 @@ impl Examiner {
 }
 
 /// `None` for a container that was meant to end, and has done so well.
-fn running<'a>(host: &dyn Host, sandbox: &'a Sandbox, service: &Service) -> Result<Option<&'a Container>, Ailment> {
+fn running<'a>(
+    sandbox: &'a Sandbox,
+    service: &Service,
+    exit_code: impl Fn(&Container) -> Option<i32>,
+) -> Result<Option<&'a Container>, Ailment> {
     let is_it = |container: &&Container| container.name == service.name;
     if let Some(container) = sandbox.running().find(is_it) {
         return Ok(Some(container));
     }
     let last = sandbox.containers.iter().rfind(is_it).ok_or_else(|| Ailment::NotCreated(service.name.into()))?;
-    let exit_code = || host.last_words(last)?.exit_code;
-    match (service.restart, (service.restart != Restart::Always).then(exit_code).flatten()) {
+    match (service.restart, (service.restart != Restart::Always).then(|| exit_code(last)).flatten()) {
         (_, Some(0)) => Ok(None),
         (Restart::Never, Some(_)) => Err(Ailment::Ended(service.name.into())),
         _ => Err(Ailment::NotRunning(service.name.into())),
@@ -155,4 +158,34 @@ impl Sandbox {
 pub(super) fn may_be_serving(host: &dyn Host, manifest: &Manifest) -> Result<bool, Error> {
     let seen = RunningPods::of(host, manifest)?;
     Ok(seen.is_another_running() || RunningPods { others: Vec::new(), ..seen }.check(host, manifest).is_ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_container_with_a_policy_of_its_own_may_end() {
+        let (ended, waiting) = (Err(Ailment::Ended("once".into())), Err(Ailment::NotRunning("once".into())));
+        let container = Container {
+            id: "1".into(),
+            name: "once".into(),
+            state: ContainerState::Exited,
+            image: String::new(),
+            age: Duration::ZERO,
+        };
+        let sandbox = Sandbox { id: "1".into(), ready: true, token: None, containers: vec![container] };
+        for (policy, code, expected) in [
+            (Some("Never"), 0, &Ok(None)),
+            (Some("Never"), 3, &ended),
+            (Some("OnFailure"), 0, &Ok(None)),
+            (Some("OnFailure"), 3, &waiting),
+            (None, 0, &waiting),
+        ] {
+            let pod = Manifest::from(json!({"spec": {"containers": [{"name": "once", "restartPolicy": policy}]}}));
+            assert_eq!(&running(&sandbox, &pod.services().next().unwrap(), |_| Some(code)), expected, "{policy:?}");
+        }
+    }
 }

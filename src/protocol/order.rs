@@ -80,6 +80,8 @@ pub struct Payload {
     /// How many pods the kubelet takes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub most_pods: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet_minor: Option<u32>,
     #[serde(default)]
     pub takeover: Takeover,
     /// What the node runs, under its latest number. A revision that leaves a node's content alone never reaches it.

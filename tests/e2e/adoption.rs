@@ -89,7 +89,7 @@ fn adopting_restarts_nothing_and_an_upgrade_keeps_each_nodes_values() {
 fn a_file_with_what_no_set_can_hold_is_adopted_with_no_restart_and_then_changed() {
     let Some(lab) = Lab::shared() else { return };
     let (set, path) = (Set::new(lab, "dumped", 8052), format!("{MANIFESTS}/from-kubectl.yaml"));
-    let surplus = "\nspec:\n  priorityClass: high\n  priority: 2000001000\n  nodeSelector: {node-role.kubernetes.io/control-plane: }";
+    let surplus = "\nspec:\n  priorityClass: high\n  nodeSelector: {node-role.kubernetes.io/control-plane: }";
     let file = manifest(&set, "node-1", "eth0")
         .replace(
             "{name: dumped, namespace: kube-system, creationTimestamp: null}",

@@ -28,10 +28,8 @@ fn web(changes: Value) -> Value {
     json!({"spec": {"containers": [container]}})
 }
 
-fn beside(script: &str) -> Value {
-    let once =
-        json!({"name": "once", "image": BUSYBOX_IMAGE, "command": ["sh", "-c", script], "restartPolicy": "Never"});
-    json!({"spec": {"containers": [once]}})
+fn beside(list: &str) -> Value {
+    json!({"spec": {list: [{"name": "once", "image": BUSYBOX_IMAGE, "command": ["true"], "restartPolicy": "Never"}]}})
 }
 
 fn exec(script: &str) -> Value {
@@ -129,7 +127,7 @@ fn ordinary_mistakes_get_the_kubelets_verdict() {
         ("liveness", web(json!({"livenessProbe": wrong})), Undone("failed liveness probe", "fails its livenessProbe")),
         ("greedy", web(json!({"resources": {"requests": {"cpu": 977}}})), Refused("res: cpu", "OutOfcpu")),
         ("startup", web(json!({"startupProbe": wrong})), Undone("failed startup probe", "fails its startupProbe")),
-        ("once", beside("true"), Good),
+        ("once", beside("containers"), Refused("may not be set for non-init", "restartPolicy: a kubelet up to")),
         (
             "label",
             json!({"metadata": {"labels": {"kubernetes.io/os": "windows"}}}),
@@ -156,7 +154,18 @@ fn rarer_mistakes_get_it_too() {
         ("unrunnable", web(json!({"livenessProbe": {"exec": {"command": ["/absent"]}, "periodSeconds": 1}})), Good),
         ("late-life", web(json!({"livenessProbe": exec("echo >>/n; [ $(wc -l </n) -gt 9 ]")})), Good),
         ("brief-start", web(json!({"startupProbe": exec("echo >>/n; [ $(wc -l </n) -lt 4 ]")})), Good),
-        ("once-bad", beside("exit 3"), Undone("Started container once", "once exited with code 3")),
+        ("first", beside("initContainers"), Refused("Unsupported value", "restartPolicy")),
+        (
+            "sleep",
+            web(json!({"lifecycle": {"preStop": {"sleep": {"seconds": 0}}}})),
+            Refused("greater than 0", "sleep: a kubelet"),
+        ),
+        (
+            "variable",
+            web(json!({"env": [{"name": "1st", "value": "a"}]})),
+            Refused("valid environment", "name: a kubelet"),
+        ),
+        ("search", spec(json!({"dnsConfig": {"searches": ["_a.b"]}})), Refused("RFC 1123", "searches[0]: a kubelet")),
         ("sysctl", sysctl, Refused("SysctlForbidden", "SysctlForbidden")),
         ("windows", spec(json!({"os": {"name": "windows"}})), Refused("PodOSNotSupported", "PodOSNotSupported")),
         (
@@ -169,8 +178,7 @@ fn rarer_mistakes_get_it_too() {
         ("root", spec(json!({"securityContext": {"runAsNonRoot": true}})), Refused("run as root", "run as root")),
         ("seccomp", web(json!({"securityContext": profile})), Refused("seccomp profile", "seccomp profile")),
         ("subpath", mounting, Undone("missing value for ABSENT", "has not created container web")),
-        // The API server drops the field, which its version has switched off, and so finds nothing wrong.
-        ("signal", web(json!({"lifecycle": {"stopSignal": "SIGHUP"}})), Undone("stopSignal", "has refused the pod")),
+        ("signal", web(json!({"lifecycle": {"stopSignal": "SIGHUP"}})), Refused("stopSignal", "stopSignal: a kubelet")),
     ];
     judge_all(lab, 8220, &cases);
     for (node, file) in holders {

@@ -17,7 +17,7 @@ use self::inputs::{make_mounts_optional, make_optional, stand_in};
 use super::bundle::{Bundle, parse_subject};
 use crate::api::{ControlPlaneSet, InvalidSelector, RevisionedDeployment, StaticPodSet, crd};
 use crate::manifest::yaml::{Unreadable, YamlDocument};
-use crate::manifest::{Facts, Invalid, Reference, traps};
+use crate::manifest::{Facts, Invalid, Reference, too_new_for_a_file, traps};
 use crate::revision::{Content, Recipe, assemble, assemble_live};
 
 const GROUP: &str = "staticpod.dev";
@@ -176,6 +176,7 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
             let sure = traps(&rendered.pod).into_iter().filter(|trap| !trap.problem.contains(STAND_IN));
             faults.extend(sure.map(|trap| (Level::Error, trap)));
         }
+        faults.extend(too_new_for_a_file(&rendered.pod).into_iter().map(|fault| (Level::Note, fault)));
         checked.push((variant, faults));
     }
     let mut counts: BTreeMap<String, usize> = BTreeMap::new();

@@ -182,3 +182,19 @@ fn ending(pod: &Pod, role: Role) -> Option<Ending> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_that_was_meant_to_end_leaves_its_pod_ready() {
+        for (policy, code, expected) in [(Some("Never"), 0, true), (Some("Never"), 1, false), (None, 0, false)] {
+            let statuses =
+                json!([{"name": "web", "ready": true}, {"name": "once", "state": {"terminated": {"exitCode": code}}}]);
+            let containers = json!([{"name": "web"}, {"name": "once", "restartPolicy": policy}]);
+            let pod = json!({"spec": {"containers": containers}, "status": {"containerStatuses": statuses}});
+            assert_eq!(is_ready(&serde_json::from_value(pod).unwrap()), expected, "{policy:?} {code}");
+        }
+    }
+}

@@ -11,6 +11,8 @@ pub(super) struct Masked {
     pub text: String,
     /// For that of `\'`, an escape that only go-yaml has.
     backslash: char,
+    /// For that of `\/`, an escape that go-yaml lacks.
+    slash: char,
     /// For one that ends a word in brackets, as in `[a:, b]`, which only go-yaml allows.
     colon: char,
     /// For one that may start a tag which runs into a comma. The parser panics on that.
@@ -25,7 +27,7 @@ impl Masked {
             text.split("\\U").filter_map(|rest| char::from_u32(u32::from_str_radix(rest.get(..8)?, 16).ok()?));
         let used: BTreeSet<char> = text.chars().filter(|c| c.len_utf8() == 4).chain(escaped).collect();
         let mut unused = ('\u{10000}'..=char::MAX).rev().filter(|c| !used.contains(c));
-        let [backslash, colon, bang] = [(); 3].map(|()| unused.next().unwrap_or(char::MAX));
+        let [backslash, slash, colon, bang] = [(); 4].map(|()| unused.next().unwrap_or(char::MAX));
 
         let mut all: Vec<char> = text.chars().collect();
         let (mut is_escaped, mut last_seen) = (false, '{');
@@ -33,6 +35,7 @@ impl Masked {
             let (here, next) = (all[at], all.get(at + 1).copied().unwrap_or(' '));
             match here {
                 '\\' if !is_escaped && next == '\'' => all[at] = backslash,
+                '/' if is_escaped => all[at] = slash,
                 // After a quote or a bracket it is no part of a word, but starts a value, as in JSON.
                 ':' if ",?[]{}".contains(next) && !"\"',[]{}".contains(last_seen) => all[at] = colon,
                 _ => {}
@@ -53,7 +56,14 @@ impl Masked {
             }
         }
         let is_padded = !text.ends_with(BREAKS);
-        Self { text: all.into_iter().chain(is_padded.then_some('\n')).collect(), backslash, colon, bang, is_padded }
+        Self {
+            text: all.into_iter().chain(is_padded.then_some('\n')).collect(),
+            backslash,
+            slash,
+            colon,
+            bang,
+            is_padded,
+        }
     }
 
     /// The text of a scalar that was read from the bytes `start..end`.
@@ -63,6 +73,7 @@ impl Masked {
         }
         let original = |c: char| match c {
             _ if c == self.backslash => (style != ScalarStyle::DoubleQuoted).then_some('\\'),
+            _ if c == self.slash => Some('/'),
             _ if c == self.colon => Some(':'),
             _ if c == self.bang => Some('!'),
             _ => Some(c),

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use crate::api::labels::Role;
-use crate::manifest::{Manifest, traps};
+use crate::manifest::{LAST_STRICT_KUBELET, Manifest, too_new_for_a_file, traps};
 use crate::node::disk::At;
 use crate::node::precautions::absent_mounts;
 use crate::node::{Error, Layout, Node, PathKind, Saved, SetFiles};
@@ -170,13 +170,17 @@ pub(super) fn missing_images(node: &Node, new: &Manifest, good: Option<&Saved>) 
     Ok(missing)
 }
 
-/// What the kubelet must do first: pull images, and say whether it would admit the pod.
+/// Whether the kubelet would read the file, and what it must do first: pull images, and say whether it would admit the pod.
 pub(super) fn kubelets_part(
     node: &Node,
     files: &SetFiles,
     manifest: &Manifest,
     payload: &Payload,
 ) -> Result<Option<Outcome>, Error> {
+    let is_strict = payload.kubelet_minor.is_some_and(|minor| minor <= LAST_STRICT_KUBELET);
+    if let Some(fault) = too_new_for_a_file(manifest.as_value()).first().filter(|_| is_strict) {
+        return Ok(Some(Outcome::refused(Refusal::NotAdmissible, fault.to_string())));
+    }
     let mut images = missing_images(node, manifest, files.state.record.last_good().filter(|_| payload.may_fall_back))?;
     if payload.pulled {
         let message = |image: &String| format!("image {image} is not on the node, even after a pull");

@@ -54,8 +54,6 @@ fn configure_kubelet(node: &Node, authority: &Authority, api_server: SocketAddr)
     write("/etc/kubernetes/pki/ca.crt", &authority.identity().certificate)?;
     authority.server("kubelet", vec![ip.to_string()])?.write(&node.path(Path::new("/var/lib/kubelet/pki/serving")))?;
     let mut config = kubelet_config();
-    // The default from 1.35, and unknown to the older kubelet.
-    config["featureGates"]["ContainerRestartRules"] = json!(true);
     config["tlsCertFile"] = json!("/var/lib/kubelet/pki/serving.crt");
     config["tlsPrivateKeyFile"] = json!("/var/lib/kubelet/pki/serving.key");
     write("/var/lib/kubelet/config.yaml", &format!("{config:#}\n"))?;

@@ -100,6 +100,7 @@ fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Op
         may_fall_back: may_fall_back(member, &work.goal),
         pulled: !work.images.is_empty() || work.trial.is_some(),
         most_pods: node.most_pods,
+        kubelet_minor: node.kubelet_minor,
         current: current.map(|(revision, hash)| Target { revision, hash }),
         local,
         shared: document.and_then(Document::shared_name),
