@@ -135,7 +135,7 @@ fn exits_beside_the_previous_pod_are_no_crash_loop() {
         Case {
             name: "a pod that exits on its own too",
             new: CrashLoops,
-            seconds: 18..20,
+            seconds: 15..18,
             failure: Some((FellBack, "keeps exiting")),
             ..crowded()
         },
