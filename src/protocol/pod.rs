@@ -130,7 +130,7 @@ fn put_on_trial(spec: &mut PodSpec, trial: Trial, index: usize, image: &str) -> 
     // Neither is allowed on the host network.
     let mut sysctls = terms.security_context.iter().flat_map(|context| context.sysctls.iter().flatten());
     spec.host_network = Some(terms.host_users != Some(false) && !sysctls.any(|it| it.name.starts_with("net")));
-    (spec.os, spec.node_selector, spec.affinity) = (terms.os, terms.node_selector, terms.affinity);
+    (spec.node_selector, spec.affinity) = (terms.node_selector, terms.affinity);
     (spec.host_users, spec.security_context) = (terms.host_users, terms.security_context);
     let own = terms.containers.into_iter().map(|container| Container {
         name: container.name,

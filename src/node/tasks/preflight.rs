@@ -177,6 +177,11 @@ pub(super) fn kubelets_part(
     manifest: &Manifest,
     payload: &Payload,
 ) -> Result<Option<Outcome>, Error> {
+    // No trial could ask this: the API server takes no such pod with our containers in it.
+    if manifest.as_value()["spec"]["os"]["name"].as_str().is_some_and(|os| os != "linux") {
+        let message = "the kubelet would refuse the new pod (PodOSNotSupported); make spec.os.name linux, or remove it";
+        return Ok(Some(Outcome::refused(Refusal::NotAdmissible, message)));
+    }
     let is_strict = payload.kubelet_minor.is_some_and(|minor| minor <= LAST_STRICT_KUBELET);
     if let Some(fault) = too_new_for_a_file(manifest.as_value()).first().filter(|_| is_strict) {
         return Ok(Some(Outcome::refused(Refusal::NotAdmissible, fault.to_string())));
