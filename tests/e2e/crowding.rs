@@ -49,12 +49,12 @@ fn a_full_node_is_updated_or_waits_and_nothing_is_evicted() {
     set.edit("resources", &cpu("100m"));
     set.settled(4);
 
-    // The operator, the workload, the static pod and its audit pod, which makes way for a swap.
-    allow_pods(&lab, 4);
+    // Two operators, the workload, the static pod and its audit pod, which makes way for a swap.
+    allow_pods(&lab, 5);
     set.serve("three");
     set.until("the wait", |status| says(status, "Degraded", "free pod slots"));
     assert_eq!(set.pages(), ["two"]);
-    allow_pods(&lab, 5);
+    allow_pods(&lab, 6);
     set.settled(5);
     assert!(!lab.run("get events -A").contains("Preempt"));
     assert_eq!(lab.run("get pod work -o jsonpath={.status.phase}"), "Running");
