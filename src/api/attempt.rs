@@ -129,6 +129,8 @@ pub enum Refusal {
     ForeignManifest,
     /// Someone has changed or deleted the manifest.
     Drifted,
+    /// The node runs a revision that the API server has lost.
+    Ahead,
     /// Another file in the manifest directory defines the same pod.
     DuplicateManifest,
     /// The node lacks a path that the pod needs.
@@ -165,7 +167,7 @@ impl SetbackReason {
     /// Whether staging finds it, and only a person can put it right.
     pub(crate) fn is_preflight(&self) -> bool {
         use Refusal::{
-            DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing, NoPodSlot,
+            Ahead, DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing, NoPodSlot,
             NotAdmissible, OverlayUnfit,
         };
         matches!(
@@ -173,6 +175,7 @@ impl SetbackReason {
             Self::Refused(
                 ForeignManifest
                     | Drifted
+                    | Ahead
                     | DuplicateManifest
                     | HostPathMissing
                     | DiskFull

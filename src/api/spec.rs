@@ -206,7 +206,8 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = i32::MAX))]
     pub pinned_revision: Option<Revision>,
-    /// Sets with the same group roll one set at a time.
+    /// Sets with the same group roll one set at a time. So do etcd, kube-apiserver, kube-controller-manager and
+    /// kube-scheduler in kube-system, unless they name different groups.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub group: Option<String>,
@@ -381,6 +382,11 @@ fn path_schema(_: &mut SchemaGenerator) -> Schema {
 }
 
 impl StaticPodSet {
+    /// Whether it holds its nodes' Machines.
+    pub(crate) fn has_gate(&self) -> bool {
+        self.spec.deletion_gate && self.management_state() != ManagementState::Removed
+    }
+
     /// The name of the set, and so of its pod.
     pub fn name(&self) -> &str {
         self.metadata.name.as_deref().unwrap_or_default()

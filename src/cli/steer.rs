@@ -8,7 +8,7 @@ use super::view::status::RolloutState;
 use super::workload::{self, Workload};
 use super::{Outcome, history, output, program};
 use crate::api::conditions::REVISION_CONTROLLER_DEGRADED;
-use crate::api::{ManagementState, Moment, NodeStatus, Revision, StaticPodSet};
+use crate::api::{ManagementState, Moment, NodeStatus, Refusal, Revision, SetbackReason, StaticPodSet};
 
 #[derive(clap::Args)]
 pub(super) struct Named {
@@ -114,6 +114,8 @@ fn restart_obstacle(set: &StaticPodSet) -> Option<String> {
     let members: Vec<_> = status.members().filter(|entry| !rollout.skip_nodes.contains(&entry.node_name)).collect();
     let refusal = |entry: &&NodeStatus| {
         let setback = entry.installation.attempt.as_ref().and_then(|attempt| attempt.setback.as_ref());
+        // A new revision is just what a node that is ahead waits for.
+        let setback = setback.filter(|setback| setback.reason != SetbackReason::Refused(Refusal::Ahead));
         let refused = setback.filter(|setback| setback.reason.is_preflight()).map(|setback| setback.message.clone());
         let drift =
             entry.guarding.drift.as_ref().filter(|drift| drift.manifest.is_some() && !drift.passes(set.spec.drift));

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::{DynamicObject, ObjectMeta};
 use serde_json::{Map, Value, json};
 
-use crate::api::{ContentHash, Revision, Subject, SubjectKind, Uid, digest, labels};
+use crate::api::{ContentHash, Moment, Revision, Subject, SubjectKind, Uid, digest, labels};
 use crate::engine::{Collection, View};
 
 pub const CONFIG_MAPS: Collection<ObjectView> = Collection::namespaced("v1", "ConfigMap").metadata_only();
@@ -70,6 +70,8 @@ pub struct RevisionMark {
     pub number: Revision,
     pub hash: ContentHash,
     pub one_way: bool,
+    /// By the API server's clock.
+    pub made: Moment,
 }
 
 impl From<&ObjectMeta> for ObjectView {
@@ -80,6 +82,7 @@ impl From<&ObjectMeta> for ObjectView {
                 number: Revision(label(meta, labels::REVISION)?.parse().ok()?),
                 hash: annotation(meta, labels::HASH)?.into(),
                 one_way: annotation(meta, labels::ONE_WAY).is_some(),
+                made: meta.creation_timestamp.as_ref().map(|time| time.0.into()).unwrap_or_default(),
             }))
         };
         Self {

@@ -50,6 +50,13 @@ impl Effect {
             note(&mut *memory.notes, answer);
         }
     }
+
+    /// Gives a `Look` what its reads have found.
+    pub fn find(&self, memory: &mut Memory, found: Found, sent: Moment) {
+        if let Self::Look { note, .. } = self {
+            note(&mut *memory.notes, (found, sent));
+        }
+    }
 }
 
 /// A write to one object.

@@ -8,7 +8,7 @@ use super::BootTime;
 use super::lineage::Lineage;
 use super::precautions::Precautions;
 use super::record::ManifestRecord;
-use crate::api::{ContentHash, FailureOutcome, Revision, Token, Uid};
+use crate::api::{ContentHash, FailureOutcome, Moment, Revision, Token, Uid};
 use crate::protocol::{Failure, FormatError, HealthGate, Site, Target, read_stamped, stamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,6 +49,9 @@ pub struct Staged {
     pub armed: Option<Swap>,
     /// The watchdog's heartbeat: it runs, and can reach the container runtime.
     pub watched: bool,
+    /// When the set's latest revision was made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +67,9 @@ pub struct Swap {
     pub phase: SwapPhase,
     #[serde(default, skip_serializing_if = "Precautions::is_empty")]
     pub precautions: Precautions,
+    /// As it was staged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Moment>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,7 +9,8 @@ mod trial;
 pub use format::FormatError;
 pub(crate) use format::{read_stamped, stamp};
 pub use order::{
-    Audit, Commit, HealthGate, Order, Payload, Peer, Permit, Prune, Site, Stage, SyncOrder, Takeover, Target, Task,
+    Audit, Commit, HealthGate, Latest, Order, Payload, Peer, Permit, Prune, Site, Stage, SyncOrder, Takeover, Target,
+    Task,
 };
 pub use report::{Failure, MOST_SILENT_PEERS, Outcome, Report, Standing};
 pub use trial::Trial;

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{FormatError, read_stamped, stamp};
-use crate::api::{Adoption, ContentHash, NodeName, Paths, Revision, Token, Uid};
+use crate::api::{Adoption, ContentHash, Moment, NodeName, Paths, Revision, Token, Uid};
 use crate::manifest::Facts;
 
 /// Which set, on which node.
@@ -96,6 +96,15 @@ pub struct Payload {
     /// The directory of the node that is to get the files for good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub eject_to: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub latest: Option<Latest>,
+}
+
+/// How far the set's history goes in the API server. Restoring etcd takes that back, and its numbers are then used again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Latest {
+    pub revision: Revision,
+    pub made: Moment,
 }
 
 /// Which manifests that differ from ours may be replaced.

@@ -8,7 +8,7 @@ use k8s_openapi::api::coordination::v1::{Lease, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, PostParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
@@ -35,6 +35,8 @@ pub(super) struct Elector {
     /// Another holder's version of the Lease, and when we first saw it.
     observed: Option<(Option<String>, Instant)>,
     has_led: bool,
+    /// The Lease's last resource version. Only a restore of etcd makes it fall.
+    version: u64,
 }
 
 impl Elector {
@@ -48,6 +50,7 @@ impl Elector {
             held: None,
             observed: None,
             has_led: false,
+            version: 0,
         }
     }
 
@@ -57,6 +60,7 @@ impl Elector {
         let mut failures = 0_u32;
         let mut pause = Duration::ZERO;
         loop {
+            let before = self.version;
             let round = async {
                 sleep(pause).await;
                 (Instant::now(), self.contend().await)
@@ -70,8 +74,9 @@ impl Elector {
             pause = RETRY_PACE;
             match result {
                 Ok(is_leader) => {
-                    // Connections that an outage left half open would otherwise hide changes for a minute.
-                    if std::mem::take(&mut failures) > 0 {
+                    // Connections that an outage left half open would otherwise hide changes for a minute, and
+                    // watches from before a restore for much longer.
+                    if std::mem::take(&mut failures) > 0 || self.version < before {
                         reconnect.send_replace(());
                     }
                     if is_leader {
@@ -96,6 +101,7 @@ impl Elector {
             None => within(DEADLINE, self.leases.get_opt(OPERATOR)).await?,
         };
         let exists = current.is_some();
+        self.version = current.as_ref().and_then(|lease| lease.resource_version()?.parse().ok()).unwrap_or(0);
         let mut lease = current.unwrap_or(Lease {
             metadata: ObjectMeta { name: Some(OPERATOR.into()), ..ObjectMeta::default() },
             spec: None,

@@ -115,8 +115,9 @@ impl Feed<'_> {
                             cache.report(query, trouble);
                         }
                         tokio::time::sleep(self.retries.next().unwrap_or(FIRST_RETRY)).await;
-                        // Only a list ends a refusal.
-                        if code == Some(403) {
+                        // Only a list ends a refusal. And a server that was away may be back on a restored etcd, where
+                        // a watch from a version that has yet to come would stay silent.
+                        if code.is_none_or(|code| code == 403) {
                             break;
                         }
                     }

@@ -11,7 +11,8 @@ use crate::{
     lock::Lock,
     network::{API_SERVICE, BRIDGE_IP, SERVICE_RANGE},
     pki::{Authority, MASTERS},
-    process::Daemon,
+    process::{self, Daemon},
+    tools::find_tool,
     wait::{PATIENCE, wait_for},
 };
 
@@ -19,7 +20,9 @@ pub struct ControlPlane {
     /// The API server's, on the cluster's network.
     pub address: SocketAddr,
     etcd: SocketAddr,
+    etcd_peers: SocketAddr,
     mode: Mode,
+    store: Lock<Option<Daemon>>,
     api_server: Lock<Option<Daemon>>,
     others: Lock<Vec<Daemon>>,
 }
@@ -32,8 +35,24 @@ impl ControlPlane {
         let local = |port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let [address, clients, peers] =
             if enclosure.has_namespaces { [API_SERVICE.into(), local(2379), local(2380)] } else { free_addresses()? };
+        let control_plane = Self {
+            address,
+            etcd: clients,
+            etcd_peers: peers,
+            mode,
+            store: Lock::default(),
+            api_server: Lock::default(),
+            others: Lock::default(),
+        };
+        control_plane.start_etcd(enclosure, "etcd")?;
+        control_plane.start_api_server(enclosure)?;
+        Ok(control_plane)
+    }
+
+    fn start_etcd(&self, enclosure: &Enclosure, directory: &str) -> Result<()> {
+        let (clients, peers) = (self.etcd, self.etcd_peers);
         let flags = format!(
-            "--data-dir=etcd --listen-client-urls=http://{clients} --advertise-client-urls=http://{clients}
+            "--data-dir={directory} --listen-client-urls=http://{clients} --advertise-client-urls=http://{clients}
              --listen-peer-urls=http://{peers} --initial-advertise-peer-urls=http://{peers}
              --initial-cluster=default=http://{peers}"
         );
@@ -43,10 +62,32 @@ impl ControlPlane {
             etcd.ensure_running()?;
             Ok(enclosure.network().connect(clients, PATIENCE).ok())
         })?;
-        let control_plane =
-            Self { address, etcd: clients, mode, api_server: Lock::default(), others: Lock::new(vec![etcd]) };
-        control_plane.start_api_server(enclosure)?;
-        Ok(control_plane)
+        *self.store.lock() = Some(etcd);
+        Ok(())
+    }
+
+    pub fn save_etcd(&self, enclosure: &Enclosure, name: &str) -> Result<()> {
+        let endpoint = format!("--endpoints=http://{}", self.etcd);
+        let save = [endpoint.as_str(), "snapshot", "save", name];
+        process::run(enclosure.command(&find_tool("etcdctl")?)?.args(save)).map(drop)
+    }
+
+    /// Leaves the controllers stopped. It does not raise the resource version.
+    pub fn restore_etcd(&self, enclosure: &Enclosure, name: &str) -> Result<()> {
+        let (peers, directory) = (self.etcd_peers, format!("etcd/{name}"));
+        let flags = format!(
+            "snapshot restore {name} --data-dir={directory} --initial-advertise-peer-urls=http://{peers}
+             --initial-cluster=default=http://{peers}"
+        );
+        self.stop_api_server();
+        self.others.lock().clear();
+        *self.store.lock() = None;
+        // From 3.6 on, only etcdutl restores. Before 3.5 there is none.
+        let client = find_tool("etcdctl")?.canonicalize().during("resolve etcdctl")?;
+        let tool = Some(client.with_file_name("etcdutl")).filter(|tool| tool.exists()).unwrap_or(client);
+        process::run(enclosure.command(&tool)?.args(words(&flags)))?;
+        self.start_etcd(enclosure, &directory)?;
+        self.start_api_server(enclosure)
     }
 
     pub fn start_api_server(&self, enclosure: &Enclosure) -> Result<()> {
@@ -97,6 +138,7 @@ impl ControlPlane {
     }
 
     pub fn ensure_running(&self) -> Result<()> {
+        self.store.lock().iter_mut().try_for_each(Daemon::ensure_running)?;
         self.api_server.lock().iter_mut().chain(self.others.lock().iter_mut()).try_for_each(Daemon::ensure_running)
     }
 }

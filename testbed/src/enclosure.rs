@@ -84,6 +84,13 @@ impl Enclosure {
         Daemon::spawn(program, &mut command, self.log(program))
     }
 
+    /// A program to run in the same place, to its end.
+    pub fn command(&self, program: &Path) -> Result<Command> {
+        let mut command = self.enter()?;
+        command.args(["env", "--chdir"]).arg(&self.dir).arg(program);
+        Ok(command)
+    }
+
     /// Makes a folder in memory, where fsync is free. Only processes in the enclosure see its content.
     pub fn mount_memory(&self, name: &str) -> Result<()> {
         let path = self.dir.join(name);

@@ -19,6 +19,7 @@ mod overlay;
 mod probes;
 mod reading;
 mod refusals;
+mod restore;
 mod rollout;
 mod tutorial;
 mod upgrade;

@@ -172,6 +172,7 @@ fn snapshot(nodes: &str, mut spec: Value) -> DeploymentSnapshot {
     object.status = serde_json::from_value(json!({"latestAvailableRevision": 1, "rollingSince": Moment(0)})).unwrap();
     let (content, number) = (assembled((&object).into(), "").unwrap(), static_pod_operator::api::Revision(1));
     let mark = RevisionMark {
+        made: Moment(0),
         owner: static_pod_operator::common::Owner::default(),
         number,
         hash: content.document.hash(),

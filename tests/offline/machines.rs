@@ -1,13 +1,14 @@
 //! Tables of what the ControlPlaneSet and the deletion gate do, given one situation.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use static_pod_operator::api::{ControlPlaneSet, Moment, StaticPodSet, Subject};
 use static_pod_operator::common::machines::{MACHINE_DEFINITION, MACHINES, MachineView, leftovers};
 use static_pod_operator::common::{CONTROL_PLANES, NODES, NodeView, SETS};
-use static_pod_operator::engine::{Answer, DEFINITIONS, Effect, Request, Steps, Store, Undeleted, Verb, World};
-use static_pod_operator::kinds::static_pod_set::{PODS, PodView};
+use static_pod_operator::engine::{Answer, DEFINITIONS, Effect, Found, Request, Steps, Store, Undeleted, Verb, World};
+use static_pod_operator::kinds::static_pod_set::{PODS, PodView, Renewal};
 use testbed::provider::{control_plane_set, machine_from};
 
 use crate::cached::{self, Cached};
@@ -23,6 +24,7 @@ struct Scene {
     web: Value,
     machines: Vec<Value>,
     nodes: Vec<NodeView>,
+    silent: Vec<&'static str>,
 }
 
 impl Scene {
@@ -34,7 +36,7 @@ impl Scene {
             "spec": {"template": template(&json!({})), "deletionGate": true},
             "status": {"selectedGeneration": 1, "publishedGeneration": 1, "nodeStatuses": []},
         });
-        let mut scene = Self { masters, rival: None, web, machines: Vec::new(), nodes: Vec::new() };
+        let mut scene = Self { masters, rival: None, web, machines: Vec::new(), nodes: Vec::new(), silent: Vec::new() };
         for name in ["m-1", "m-2", "m-3"] {
             scene.join(name);
         }
@@ -140,8 +142,22 @@ impl Scene {
         (planner.plan)(&*seen, &memory)
     }
 
+    /// After 20 s of reading the Leases, which all but the `silent` Nodes renew.
     fn gate(&self) -> Steps {
-        cached::plan(&*cached::snapshot(&self.world(), "StaticPodSet", "web", NOW), "deletion-gate")
+        let seen = |second: i64| cached::snapshot(&self.world(), "StaticPodSet", "web", Moment(NOW.0 + second * 1000));
+        let planner = cached::planner(&*seen(0), "deletion-gate");
+        let mut memory = (planner.blank_memory)();
+        for second in [0, 10, 20] {
+            let now = Moment(NOW.0 + second * 1000);
+            let renewal = |node: &NodeView| {
+                let time = if self.silent.contains(&node.name.as_str()) { NOW } else { now };
+                (node.name.to_string(), Arc::new(Renewal { time, duration: Duration::from_secs(40) }))
+            };
+            for effect in (planner.plan)(&*seen(second), &memory).effects {
+                effect.find(&mut memory, Found(vec![Store::of(self.nodes.iter().map(renewal))]), now);
+            }
+        }
+        (planner.plan)(&*seen(20), &memory)
     }
 }
 
@@ -281,6 +297,8 @@ fn the_gate_releases_only_what_the_set_can_spare() {
         ("a stranger has it", |s| s.machine("m-2")["status"]["nodeRef"]["name"] = json!("other"), "edit m-2", ""),
         ("no replacement will come", |s| _ = alone(s), "edit m-1", LEAVING),
         ("a peer is down", |s| _ = alone(s).kill(2), "", "node-2 is not Ready"),
+        ("a peer has just died", |s| alone(s).silent.push("node-2"), "", "signs of life from node-2"),
+        ("the node itself has", |s| alone(s).silent.push("node-1"), "edit m-1", LEAVING),
         ("a peer is being updated", |s| alone(s).entry(3)["targetRevision"] = json!(2), "", "node-3 is being updated"),
         ("the floor is all", |s| alone(s).web["spec"]["rollout"] = json!({"minAvailable": 3}), "", "minAvailable is 3"),
         ("two at once", |s| _ = alone(s).delete("m-2"), "edit m-1", "m-2 waits for node-1 to go"),

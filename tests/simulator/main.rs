@@ -15,6 +15,7 @@ mod crashes;
 mod disk;
 mod edits;
 mod faults;
+mod gate;
 mod hand;
 mod journal;
 mod kubeadm;

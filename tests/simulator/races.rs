@@ -237,6 +237,17 @@ fn two_sets_of_a_group_that_change_together_take_turns() {
 }
 
 #[test]
+fn so_do_the_control_planes_sets_with_no_group() {
+    let sets = ["etcd", "kube-apiserver", "kube-scheduler"];
+    play(&sets, "swap in a group", |sim| {
+        for set in sets {
+            sim.cluster.api.edit_spec(set, |spec| spec.rollout.group = None);
+            write_config(&mut sim.cluster.api, set, &Behaviour::Good.text(1));
+        }
+    });
+}
+
+#[test]
 fn a_claim_outlasts_a_spec_edit_and_the_selector() {
     play(&["web"], "NodeRemoved", |sim| {
         let (node, _) = roll_until(sim, Phase::Committing);

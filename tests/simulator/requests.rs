@@ -39,7 +39,7 @@ pub fn select<V: View>(
 }
 
 /// The mirror of an adopted manifest has none.
-fn pod_labels(pod: &PodView) -> BTreeMap<String, String> {
+pub fn pod_labels(pod: &PodView) -> BTreeMap<String, String> {
     let labels = [(labels::SET.into(), pod.owner.set.clone()), (labels::ROLE.into(), pod.role.as_str().into())];
     labels.into_iter().filter(|_| pod.role != Role::Operand || pod.hash.is_some()).collect()
 }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use super::budget::{MOST_FULLY_CHECKED, SAMPLE, is_guarded};
+use super::group::must_heed;
 use super::member::{Member, counts};
-use super::snapshot::shares_group;
 use super::{PODS, PodView, SetSnapshot};
 use crate::api::labels::{self, Role};
-use crate::api::{MOST_NODES, NodeName, StaticPodSet, Uid};
+use crate::api::{Finding, MOST_NODES, NodeName, StaticPodSet, Uid};
 use crate::common::{NODES, NodeView, ObjectView, SETS};
 use crate::engine::{Check, Filter, Found, Query};
 use crate::text;
@@ -39,11 +39,12 @@ pub(super) fn pod_gone(seen: &SetSnapshot, name: &str) -> Check {
     })
 }
 
-/// That no other set of the group has a claimed node.
-pub(super) fn group_idle(seen: &SetSnapshot, group: &str) -> Check {
-    let (set, claim) = (seen.set.clone(), format!("group {group} is idle"));
+/// That no set which a node with this finding must heed has a claimed node.
+pub(super) fn group_idle(seen: &SetSnapshot, finding: Option<Finding>) -> Check {
+    let group = seen.set.spec.rollout.group.as_ref().map_or("the control plane".into(), |name| format!("group {name}"));
+    let (set, claim) = (seen.set.clone(), format!("{group} is idle"));
     Check::new(format!("check that {claim}"), claim, [SETS.all()], move |found| {
-        !found.all::<StaticPodSet>().any(|other| shares_group(&set, other) && other.status().has_claim())
+        !found.all::<StaticPodSet>().any(|other| must_heed(&set, other, finding) && other.status().has_claim())
     })
 }
 

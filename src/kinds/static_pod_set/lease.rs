@@ -14,6 +14,7 @@ use crate::api::{Moment, NodeName};
 use crate::engine::{Collection, Filter, Found, Query, View, parse};
 
 const LEASES: Collection<Renewal> = Collection::namespaced("coordination.k8s.io/v1", "Lease");
+pub(super) const LEASE_POLL: Duration = Duration::from_secs(1);
 /// Up to this many Leases are read one by one. A list holds every Node's.
 const FEW_LEASES: usize = 8;
 /// Just under the usual 10 s between renewals, so that the second one will do.
@@ -45,7 +46,7 @@ impl View for Renewal {
     }
 }
 
-/// What has been read of the Leases of silent nodes.
+/// What has been read of the Leases of nodes that may be dead.
 #[derive(Default)]
 pub(crate) struct Leases(BTreeMap<NodeName, Renewals>);
 

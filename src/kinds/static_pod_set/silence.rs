@@ -1,16 +1,13 @@
 //! Peers that did not answer a node's call. Each may be dead, or behind a firewall. Its Lease tells which.
 
-use std::time::Duration;
-
 use super::SetSnapshot;
 use super::budget::Peers;
-use super::lease::Leases;
+use super::lease::{LEASE_POLL, Leases};
 use super::member::Member;
 use super::state::Work;
 use crate::api::{Moment, NodeName};
 use crate::protocol::{MOST_SILENT_PEERS, Peer, Permit};
 
-const LEASE_POLL: Duration = Duration::from_secs(1);
 /// A kubelet that answers while its pod does not has most likely just booted. After this many silences, a firewall
 /// on the pod's port is the better explanation.
 const MOST_SECOND_CALLS: u32 = 2;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::group::shares_group;
 use super::objects::budget_name;
 use super::{ConfigView, PODS, PodView, RECONCILERS, owner};
 use crate::api::labels::Role;
@@ -39,6 +40,8 @@ pub struct SetSnapshot {
     pub cluster_operator: ClusterOperatorState,
     /// The Machines that its deletion gate has any business with.
     pub fleet: Fleet,
+    /// The other sets that hold one of the Machines which this one holds from being drained.
+    pub fellow_gates: Vec<SetSnapshot>,
     /// kubeadm's configuration, which is read only for a set that has one of its pods.
     pub kubeadm: Lookup<Arc<ConfigView>>,
     /// The Nodes on which kubeadm runs the pod, and that the selector leaves out.
@@ -48,6 +51,58 @@ pub struct SetSnapshot {
 }
 
 impl SetSnapshot {
+    fn alone(world: &World, set: &Arc<StaticPodSet>, now: Moment) -> Option<Self> {
+        let namespace = set.operand_namespace();
+        // An API server that has lost its key cannot list Secrets, and mending it takes none.
+        let secrets = world.store(&SECRETS.query(namespace));
+        let is_keyless =
+            owner::has_owner(set) && !secrets.synced && secrets.trouble.is_some() && !secrets.is_forbidden();
+        let mut needed = namespace_watches(namespace);
+        needed.retain(|query| !is_keyless || query.kind != SECRETS.kind);
+        let config = world.store(&ConfigView::watch());
+        let blind = Self {
+            kubeadm: match config.typed().shared(CONFIG_MAP) {
+                Some(view) => Lookup::Found(view),
+                None if config.synced => Lookup::Absent,
+                None => Lookup::Unread,
+            },
+            outsiders: Vec::new(),
+            fellow_gates: Vec::new(),
+            api_restarts: owner::api_restarts(world.all(&SETS).values()),
+            now,
+            set: set.clone(),
+            visibility: Visibility::of(world, &needed).filter(|_| is_synced(world))?,
+            group: world.all(&SETS).select(|other| shares_group(set, other)).collect(),
+            image: world.image.clone(),
+            nodes: world.all(&NODES).select(follows(set)).map(|node| (node.name.clone(), node)).collect(),
+            pods: BTreeMap::new(),
+            stored: StoredObjects::default(),
+            live_snapshots: BTreeMap::new(),
+            budget: None,
+            cluster_operator: ClusterOperatorState::of(world, set.name()),
+            fleet: Fleet::take(world, |machine| may_gate(set, machine)),
+        };
+        if blind.visibility != Visibility::Visible {
+            return Some(blind);
+        }
+        let pods: Vec<Arc<PodView>> = world.within(&PODS, namespace).select(|pod| pod.owner.is(&**set)).collect();
+        // A deleted Node's mirror pod stays for a while.
+        let hosts = pods
+            .iter()
+            .filter(|pod| pod.kubeadm_spec.is_some())
+            .filter_map(|pod| world.all(&NODES).get(pod.node.as_str()));
+        let outsiders =
+            hosts.filter(|node| !set.spec.node_selector.matches(&node.labels)).map(|node| node.name.clone());
+        Some(Self {
+            outsiders: outsiders.collect(),
+            pods: pods.into_iter().map(|pod| (pod.name.clone(), pod)).collect(),
+            stored: StoredObjects::take(world, (&**set).into()),
+            live_snapshots: secrets_of(world, &**set, &live_secret(set.name(), &ContentHash::default())),
+            budget: world.within(&BUDGETS, namespace).shared(&budget_name(set)),
+            ..blind
+        })
+    }
+
     /// The Node that an entry stands for: not a newer one of the same name.
     pub fn node_of(&self, entry: &NodeStatus) -> Option<&NodeView> {
         self.nodes
@@ -72,11 +127,6 @@ impl SetSnapshot {
 
 fn namespace_watches(namespace: &str) -> Vec<Query> {
     [PODS.query(namespace), BUDGETS.query(namespace)].into_iter().chain(revisions::watches(namespace)).collect()
-}
-
-/// Whether `other` is another set of the same group.
-pub(super) fn shares_group(set: &StaticPodSet, other: &StaticPodSet) -> bool {
-    set.spec.rollout.group.is_some() && set.spec.rollout.group == other.spec.rollout.group && set.name() != other.name()
 }
 
 /// Whether what `other` does may be why a member of the set is not Ready.
@@ -126,6 +176,7 @@ impl Kind for SetSnapshot {
             || (Component::of(set).is_some() && *change.query == ConfigView::watch())
             || (change.of(&BUDGETS, set).is_some() && change.key == budget_name(set))
             || change.of(&MACHINES, set).is_some_and(|machine| may_gate(set, machine))
+            || (set.has_gate() && change.of(&SETS, set).is_some_and(StaticPodSet::has_gate))
             // The gate waits for the replacement that one of them will make.
             || (set.spec.deletion_gate && change.of(&CONTROL_PLANES, set).is_some())
             || revisions::concerns(set.into(), change)
@@ -133,54 +184,13 @@ impl Kind for SetSnapshot {
     }
 
     fn take(world: &World, set: Arc<StaticPodSet>, now: Moment) -> Option<Self> {
-        let namespace = set.operand_namespace();
-        // An API server that has lost its key cannot list Secrets, and mending it takes none.
-        let secrets = world.store(&SECRETS.query(namespace));
-        let is_keyless =
-            owner::has_owner(&set) && !secrets.synced && secrets.trouble.is_some() && !secrets.is_forbidden();
-        let mut needed = namespace_watches(namespace);
-        needed.retain(|query| !is_keyless || query.kind != SECRETS.kind);
-        let config = world.store(&ConfigView::watch());
-        let blind = Self {
-            kubeadm: match config.typed().shared(CONFIG_MAP) {
-                Some(view) => Lookup::Found(view),
-                None if config.synced => Lookup::Absent,
-                None => Lookup::Unread,
-            },
-            outsiders: Vec::new(),
-            api_restarts: owner::api_restarts(world.all(&SETS).values()),
-            now,
-            set: set.clone(),
-            visibility: Visibility::of(world, &needed).filter(|_| is_synced(world))?,
-            group: world.all(&SETS).select(|other| shares_group(&set, other)).collect(),
-            image: world.image.clone(),
-            nodes: world.all(&NODES).select(follows(&set)).map(|node| (node.name.clone(), node)).collect(),
-            pods: BTreeMap::new(),
-            stored: StoredObjects::default(),
-            live_snapshots: BTreeMap::new(),
-            budget: None,
-            cluster_operator: ClusterOperatorState::of(world, set.name()),
-            fleet: Fleet::take(world, |machine| may_gate(&set, machine)),
-        };
-        if blind.visibility != Visibility::Visible {
-            return Some(blind);
-        }
-        let pods: Vec<Arc<PodView>> = world.within(&PODS, namespace).select(|pod| pod.owner.is(&*set)).collect();
-        // A deleted Node's mirror pod stays for a while.
-        let hosts = pods
-            .iter()
-            .filter(|pod| pod.kubeadm_spec.is_some())
-            .filter_map(|pod| world.all(&NODES).get(pod.node.as_str()));
-        let outsiders =
-            hosts.filter(|node| !set.spec.node_selector.matches(&node.labels)).map(|node| node.name.clone());
-        Some(Self {
-            outsiders: outsiders.collect(),
-            pods: pods.into_iter().map(|pod| (pod.name.clone(), pod)).collect(),
-            stored: StoredObjects::take(world, (&*set).into()),
-            live_snapshots: secrets_of(world, &*set, &live_secret(set.name(), &ContentHash::default())),
-            budget: world.within(&BUDGETS, namespace).shared(&budget_name(&set)),
-            ..blind
-        })
+        let mut seen = Self::alone(world, &set, now)?;
+        let held = seen.fleet.iter().filter(|machine| machine.is_deleting() && machine.is_gated_by(seen.set.name()));
+        let names: BTreeSet<&str> = held.flat_map(MachineView::gates).filter(|name| *name != seen.set.name()).collect();
+        let others = names.into_iter().filter_map(|name| world.all(&SETS).shared(name));
+        let others = others.filter(|other| other.has_gate()).filter_map(|other| Self::alone(world, &other, now));
+        seen.fellow_gates = others.collect();
+        Some(seen)
     }
 
     fn status(&self) -> &StaticPodSetStatus {

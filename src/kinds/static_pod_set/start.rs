@@ -153,7 +153,7 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
             may_evict(member)?;
         }
     }
-    if let Some(holder) = group::turn_holder(seen).filter(|_| !member.is_swapping()) {
+    if let Some(holder) = group::turn_holder(seen, member.state().finding()).filter(|_| !member.is_swapping()) {
         return Err(Blocker::Group(holder.into()));
     }
     let setback = member.state().setback().filter(|_| !member.is_claimed() && seen.now < member.retry_at());

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::task::Poll;
 
 use super::owner::{self, Change};
-use super::preflight;
+use super::{ahead, preflight};
 use crate::api::{ContentHash, Drift, Moment, digest};
 use crate::manifest::{Manifest, differences};
 use crate::node::{Error, Layout, Node, Saved, SetFiles};
@@ -66,7 +66,9 @@ pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> R
             manifest = file.manifest.as_ref().map(Manifest::fingerprint);
         }
         Some(file) if expected.is_some() && file.hash() != expected && !files.state.record.has_adopted() => {
-            lines.push(format!("{path} has been replaced by another revision's"));
+            let newer = expected.and_then(|expected| ahead::of_status(node, files, expected));
+            is_upgrade = newer.is_some();
+            lines.push(newer.unwrap_or_else(|| format!("{path} has been replaced by another revision's")));
         }
         Some(file) => {
             let copy = file.hash().and_then(|hash| files.state.shared.get(hash));

@@ -113,6 +113,7 @@ fn arm(
         since: node.host.now(),
         old_grace_seconds: files.manifest().filter(|_| !is_in_place).map_or(0, |old| old.grace_period().as_secs()),
         phase: SwapPhase::Trying,
+        as_of: files.state.staged.as_ref().and_then(|staged| staged.as_of),
         precautions: Precautions::take(node, files, new, order.gate.may_fall_back && !is_in_place)?,
     };
     if let Some(staged) = &mut files.state.staged {

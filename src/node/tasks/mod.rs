@@ -1,5 +1,6 @@
 //! The steps of a node's update. Each may be killed at any point and run again, or run late.
 
+mod ahead;
 mod audit;
 mod commit;
 mod eject;

@@ -1,6 +1,6 @@
 //! Stage: write a revision's directory, check the node and mint a token. Nothing that runs is disturbed.
 
-use super::{eject, owner, preflight, takeover};
+use super::{ahead, eject, owner, preflight, takeover};
 use crate::api::Finding;
 use crate::manifest::Manifest;
 use crate::node::state::Staged;
@@ -19,6 +19,9 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
     let follows =
         files.state.in_flight().zip(target.as_ref()).is_some_and(|(swap, target)| swap.target.hash == target.hash);
     if let Some(payload) = &order.payload {
+        if let Some(message) = ahead::of_order(node, &files, payload) {
+            return files.refuse(Refusal::Ahead, message);
+        }
         let Some(rendered) = render(node, &files, payload, content)? else {
             return files.refuse(Refusal::ContentMissing, "the revision's files are no longer on the node");
         };
@@ -46,6 +49,7 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
             follows,
             armed: None,
             watched: false,
+            as_of: order.payload.as_ref().and_then(|payload| Some(payload.latest?.made)),
         },
     };
     let token = staged.token.clone();

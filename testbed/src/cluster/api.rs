@@ -70,6 +70,20 @@ impl Cluster {
         })
     }
 
+    /// Saves a snapshot of etcd under a name.
+    pub fn save_etcd(&self, name: &str) -> Result<()> {
+        self.own_control_plane("save etcd")?.save_etcd(&self.enclosure, name)
+    }
+
+    /// Restores one, and restarts what Kubernetes says to restart: the control plane and the kubelets, but no pod.
+    pub fn restore_etcd(&self, name: &str) -> Result<()> {
+        let control_plane = self.own_control_plane("restore etcd")?;
+        control_plane.restore_etcd(&self.enclosure, name)?;
+        self.wait_api_ready()?;
+        control_plane.start_controllers(&self.enclosure, &self.authority)?;
+        self.node_names().iter().try_for_each(|node| self.restart_kubelet(node))
+    }
+
     /// Kills the API server. etcd keeps running.
     pub fn stop_api_server(&self) -> Result<()> {
         self.own_control_plane("stop the API server")?.stop_api_server();

@@ -112,3 +112,18 @@ fn of_two_machines_deleted_at_once_the_second_waits_for_a_healthy_replacement() 
     set.until("both entries to go", |set| set.status.node_statuses.len() == 2 && set.condition(HELD).is_none());
     assert_eq!(set.count_events("MachineReleased"), 2);
 }
+
+#[test]
+fn a_peer_that_has_just_died_does_not_make_up_for_a_machine() {
+    let Some(fleet) = Fleet::new() else { return };
+    let operator = fleet.operator();
+    let set = gated(&fleet);
+    fleet.kubelets.set_power("node-3", false);
+    fleet.delete(&fleet.machine_path("node-1"));
+    // Its Node and its guard still look Ready, and the other peer has been heard from.
+    set.until_says(HELD, "signs of life from node-3,");
+    assert_eq!(hooks(&fleet, "node-1"), [ours()]);
+    fleet.kubelets.set_power("node-3", true);
+    eventually("the release", || hooks(&fleet, "node-1").is_empty());
+    assert_falls_silent(&operator);
+}

@@ -262,6 +262,7 @@ impl Rig {
         let config = Config::parse(&self.config.to_string());
         seen.kubeadm = Lookup::Found(Arc::new(ConfigView { resource_version: "1".into(), config }));
         let mark = RevisionMark {
+            made: Moment(0),
             owner: Owner::default(),
             number: Revision(1),
             hash: content.document.hash(),

@@ -174,6 +174,47 @@ fn a_set_waits_for_exactly_those_of_its_group_that_can_go_on() {
 }
 
 #[test]
+fn the_control_planes_sets_take_turns_unless_one_is_broken_stuck_or_set_apart() {
+    fn beside_etcd(scene: &mut Scene, arrange: fn(&mut Scene)) -> &mut Scene {
+        scene.join("etcd", arrange);
+        scene.name = "kube-apiserver";
+        scene.set["metadata"]["name"] = json!(scene.name);
+        for set in [&mut scene.set, &mut scene.group[0]] {
+            set["spec"]["rollout"]["group"] = Value::Null;
+        }
+        scene
+    }
+    fn refuse(etcd: &mut Scene) {
+        (2..=3).for_each(|number| etcd.entry(number)["currentHash"] = json!("new"));
+        etcd.entry(1)["attempt"]["setback"] = json!({"reason": "DiskFull", "message": "", "time": NOW, "count": 1});
+    }
+    fn break_pod(scene: &mut Scene) {
+        (scene.ready[0], scene.entry(1)["attempt"]["finding"]) = (false, json!("Broken"));
+    }
+    fn name_groups(scene: &mut Scene, ours: Value) {
+        (scene.set["spec"]["rollout"]["group"], scene.group[0]["spec"]["rollout"]["group"]) = (ours, json!("data"));
+    }
+    let rows: [Row<bool>; 7] = [
+        ("etcd is rolling", |scene| _ = beside_etcd(scene, |_| {}), true),
+        ("etcd is swapping", |scene| _ = beside_etcd(scene, |etcd| etcd.claim("Committing")), true),
+        ("etcd's last node refuses", |scene| _ = beside_etcd(scene, refuse), false),
+        (
+            "etcd can spare none",
+            |s| _ = beside_etcd(s, |etcd| etcd.set["spec"]["rollout"]["minAvailable"] = json!(3)),
+            false,
+        ),
+        ("this pod is broken", |scene| break_pod(beside_etcd(scene, |etcd| etcd.claim("Committing"))), false),
+        ("only etcd has a group", |scene| name_groups(beside_etcd(scene, |_| {}), Value::Null), true),
+        ("each has its own", |scene| name_groups(beside_etcd(scene, |_| {}), json!("api")), false),
+    ];
+    each(rows, "installer", |status, _, waits| {
+        let entry = &status["nodeStatuses"][0];
+        (entry["targetRevision"].is_null(), entry["activity"].to_string().contains("waits for set etcd "))
+            == (waits, waits)
+    });
+}
+
+#[test]
 fn a_swap_is_overdue_only_after_both_deadlines_and_both_grace_periods() {
     fn swap(scene: &mut Scene, grace_seconds: &[(i32, u32)], beyond_seconds: i64) {
         // Twice the default deadline, and three minutes for the pod itself.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use static_pod_operator::api::{Moment, Revision, StaticPodSet};
-use static_pod_operator::common::disruption::{BUDGETS, BudgetView};
+use static_pod_operator::common::disruption::BudgetView;
 use static_pod_operator::common::revisions::StoredRevision;
 use static_pod_operator::common::{NODES, NodeView, Owner, RevisionMark, SETS, Visibility};
 use static_pod_operator::engine::{Effect, Kind, Request, Verb};
@@ -21,6 +21,7 @@ const NOW: Moment = Moment(1_000_000_000);
 
 /// Three guarded nodes at revision 1. Revision 2 is out, and node-1 has staged it.
 struct Scene {
+    name: &'static str,
     set: Value,
     nodes: Vec<NodeView>,
     ready: Vec<bool>,
@@ -66,6 +67,7 @@ impl Scene {
         });
         set["status"]["nodeStatuses"][0]["attempt"] = json!({"id": "a", "revision": 2, "hash": "new", "phase": "Staged", "since": NOW, "token": "t", "finding": "Serving"});
         Self {
+            name: "web",
             set,
             nodes: (1..=count).map(node).collect(),
             ready: vec![true; count.into()],
@@ -109,7 +111,7 @@ impl Scene {
 
     fn snapshot(&self) -> SetSnapshot {
         let mut pods = self.pods.clone();
-        let labels = json!({"staticpod.dev/set": "web", "staticpod.dev/role": "guard"});
+        let labels = json!({"staticpod.dev/set": self.name, "staticpod.dev/role": "guard"});
         for (number, ready) in (1..).zip(self.ready.clone()).filter(|_| self.is_guarded) {
             let status = json!({"conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}]});
             let pod = json!({"metadata": {"name": format!("guard-{number}"), "labels": labels}, "spec": {"nodeName": format!("node-{number}"), "containers": []}, "status": status});
@@ -124,11 +126,9 @@ impl Scene {
             .with(SETS.all(), [(*web).clone()], |set| set.name().into())
             .with(NODES.all(), self.nodes.clone(), |node| node.name.to_string())
             .with(PODS.query("kube-system"), pods, |pod| pod.name.clone())
-            .with(BUDGETS.query("kube-system"), self.is_guarded.then(|| BudgetView::from(&budget)), |_| {
-                "web-guard".into()
-            })
             .synced();
         let mut seen = SetSnapshot::take(&world, web, NOW).unwrap();
+        seen.budget = self.is_guarded.then(|| BudgetView::from(&budget).into());
         seen.group = self.group.iter().map(|set| serde_json::from_value(set.clone()).unwrap()).collect();
         if !self.is_visible {
             seen.visibility = Visibility::Forbidden { account: "a:b".into() };
@@ -136,7 +136,7 @@ impl Scene {
         for &(number, seconds) in &self.grace_seconds {
             let content = content(&set(&json!({"template": graceful(seconds)})), &json!({})).unwrap();
             let (number, hash) = (Revision(number), content.document.hash());
-            let mark = RevisionMark { owner: Owner::default(), number, hash, one_way: false };
+            let mark = RevisionMark { owner: Owner::default(), number, hash, one_way: false, made: NOW };
             let stored = StoredRevision { uid: "secret".into(), mark, content: Some(Ok(Arc::new(content))) };
             seen.stored.revisions.insert(number, stored);
         }

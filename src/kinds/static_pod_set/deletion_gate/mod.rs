@@ -6,20 +6,19 @@
 //!
 //! The budget is the PodDisruptionBudget's own sum, so the drain that follows is admitted unless a peer fails first.
 
+mod departures;
+
 use serde_json::json;
 
-use super::budget::{Peers, Shortfall};
-use super::member::Member;
+use self::departures::{Departures, member_of};
+use super::budget::Peers;
+use super::lease::{LEASE_POLL, Leases};
 use super::{PerNode, SetSnapshot};
 use crate::api::conditions::{DELETION_GATE_DEGRADED, DELETION_GATE_PROGRESSING};
-use crate::api::{ControlPlaneSet, Departure, ManagementState, NodeName, Strategy, Subject, labels};
-use crate::common::Visibility;
-use crate::common::machines::{MachineAccess, MachineView, blindness, edit, indexes, without_hooks};
+use crate::api::{Departure, NodeName, labels};
+use crate::common::machines::{MachineAccess, MachineView, blindness, edit, without_hooks};
 use crate::engine::{Check, Reconciler};
 use crate::text;
-
-const ROLE: &str = "machine.openshift.io/cluster-api-machine-role";
-const BEHIND: &str = "does not run the revision that it should";
 
 type Plan<'a> = crate::engine::Plan<'a, DeletionGate>;
 
@@ -31,11 +30,10 @@ impl Reconciler for DeletionGate {
     const OTHER_CONDITIONS: &'static [&'static str] = &[DELETION_GATE_PROGRESSING];
     type Snapshot = SetSnapshot;
     type Fields = PerNode<(), Departure>;
-    type Memory = ();
+    type Memory = Leases;
 
-    fn plan(seen: &SetSnapshot, (): &(), plan: &mut Plan) {
-        let spec = &seen.set.spec;
-        if !spec.deletion_gate || seen.set.management_state() == ManagementState::Removed {
+    fn plan(seen: &SetSnapshot, leases: &Leases, plan: &mut Plan) {
+        if !seen.set.has_gate() {
             plan.nodes.clear();
             plan.withdraw(DELETION_GATE_DEGRADED);
             plan.withdraw(DELETION_GATE_PROGRESSING);
@@ -51,27 +49,23 @@ impl Reconciler for DeletionGate {
             .map(|(reason, why)| (reason, format!("spec.deletionGate protects nothing, because {why}")));
         plan.problems(DELETION_GATE_DEGRADED, problem.as_slice());
 
-        let deleted = hook_members(seen, plan);
+        hook_members(seen, plan);
         if !seen.set.is_assigned() {
             return;
         }
-        match Departures::new(seen, &deleted, plan).release(plan).as_slice() {
+        match release(seen, leases, plan).as_slice() {
             [] => plan.withdraw(DELETION_GATE_PROGRESSING),
             held => plan.condition(DELETION_GATE_PROGRESSING, true, "HoldingMachines", &text::list(held, "\n", 5)),
         }
     }
 }
 
-/// Puts the hook on the members' Machines and on no others. Returns those that are being deleted, in that order.
-fn hook_members<'a>(seen: &'a SetSnapshot, plan: &mut Plan) -> Vec<(&'a MachineView, &'a NodeName)> {
-    let (name, mut deleted) = (seen.set.name(), Vec::new());
+/// Puts the hook on the members' Machines and on no others.
+fn hook_members(seen: &SetSnapshot, plan: &mut Plan) {
+    let name = seen.set.name();
     for machine in seen.fleet.iter() {
-        // A Node that registers anew is without an entry for a moment, and must not lose its hook meanwhile.
-        let member = machine.node.as_ref().filter(|node| {
-            seen.nodes.contains_key(*node) || seen.set.status().members().any(|entry| entry.node_name == **node)
-        });
-        match (member, machine.is_gated_by(name)) {
-            (Some(node), _) if machine.is_deleting() => deleted.push((machine, node)),
+        match (member_of(seen, machine), machine.is_gated_by(name)) {
+            (Some(_), _) if machine.is_deleting() => {}
             (Some(_), false) => {
                 let mut hooks = machine.hooks().to_vec();
                 let owner = format!("staticpodset/{name}");
@@ -83,215 +77,77 @@ fn hook_members<'a>(seen: &'a SetSnapshot, plan: &mut Plan) -> Vec<(&'a MachineV
             _ => {}
         }
     }
-    deleted.sort_by_key(|(machine, _)| machine.deleted);
-    deleted
 }
 
 fn unhook(seen: &SetSnapshot, machine: &MachineView, plan: &mut Plan) {
     plan.send(edit(machine, without_hooks(machine, &[seen.set.name()])));
 }
 
-/// The Machines that are being deleted, and the members that must do without them.
-struct Departures<'a> {
-    seen: &'a SetSnapshot,
-    deleted: &'a [(&'a MachineView, &'a NodeName)],
-    members: Vec<Member<'a>>,
-}
-
-impl<'a> Departures<'a> {
-    fn new(seen: &'a SetSnapshot, deleted: &'a [(&'a MachineView, &'a NodeName)], plan: &mut Plan) -> Self {
-        let mut departures = Self { seen, deleted, members: Member::all(seen) };
-        // Deleted before the hook was on, or released by hand: nothing holds its drain back.
-        for (_, node) in deleted.iter().filter(|(machine, _)| !machine.is_gated_by(seen.set.name())) {
-            departures.mark(node, plan);
-        }
-        departures
-    }
-
-    fn member(&self, node: &NodeName) -> Option<&Member<'a>> {
-        self.members.iter().find(|member| member.name() == node)
-    }
-
-    fn is_leaving(&self, node: &NodeName) -> bool {
-        self.member(node).is_some_and(|member| member.is_leaving)
-    }
-
-    /// Returns whether that is news.
-    fn mark(&mut self, node: &NodeName, plan: &mut Plan) -> bool {
-        let Some(member) = self.members.iter_mut().find(|member| member.name() == node) else { return false };
-        plan.nodes.insert(node.clone(), Departure { leaving: true });
-        !std::mem::replace(&mut member.is_leaving, true)
-    }
-
-    /// Returns a line for each Machine that stays held.
-    fn release(mut self, plan: &mut Plan) -> Vec<String> {
-        let (seen, mut held) = (self.seen, Vec::new());
-        for &(machine, node) in self.deleted.iter().filter(|(machine, _)| machine.is_gated_by(seen.set.name())) {
-            match self.clearance(machine, node) {
-                Ok(peers) => {
-                    plan.confirm(peers);
-                    if self.mark(node, plan) {
-                        plan.event("MachineReleased", &format!("{node}: Machine {} may be drained", machine.name));
-                    }
-                    unhook(seen, machine, plan);
-                }
-                Err(reason) => held.push(format!("{node}: the deletion of Machine {} {reason}", machine.name)),
-            }
-        }
-        held
-    }
-
-    /// The fact to confirm before the Machine is released, or else what it waits for.
-    fn clearance(&self, machine: &MachineView, node: &NodeName) -> Result<Check, String> {
-        let set = &self.seen.set;
-        if set.management_state() == ManagementState::Unmanaged {
-            return Err("waits because the set is Unmanaged; make it Managed, or unset spec.deletionGate".into());
-        }
-        if self.seen.visibility != Visibility::Visible {
-            return Err("waits because the operator cannot see the set's pods".into());
-        }
-        if self.member(node).is_none() {
-            return Err("waits for the node to become a member".into());
-        }
+/// Returns a line for each Machine that stays held.
+fn release(seen: &SetSnapshot, leases: &Leases, plan: &mut Plan) -> Vec<String> {
+    let (mut own, mut held) = (Departures::new(seen), Vec::new());
+    let fellows: Vec<Departures> = seen.fellow_gates.iter().map(Departures::new).collect();
+    for (machine, node) in own.deleted.clone().into_iter().filter(|(machine, _)| machine.is_gated_by(seen.set.name())) {
+        let verdict = own.clearance(machine, node).and_then(|peers| {
+            suits_all(&fellows, machine, node)?;
+            alive(seen, machine, peers, leases, plan)
+        });
         // If two sets each released a different Machine first, both would wait for the other's to go.
-        if let Some(earlier) = machine.gates().filter(|other| *other < set.name()).min() {
-            return Err(format!("waits for set {earlier} to release it first"));
-        }
-        self.replacements(machine, node)?;
-
-        let leaving = self.members.iter().filter(|member| member.is_leaving).map(Member::name);
-        let others: Vec<&NodeName> = leaving.filter(|other| *other != node).collect();
-        let is_turn = others.len() < set.spec.rollout.allowance(self.members.len());
-        if !is_turn && !self.is_leaving(node) && !self.is_dead(node) {
-            return Err(format!(
-                "waits for {} to go; delete that Node if its host is gone",
-                text::list(others, ", ", 3)
-            ));
-        }
-        self.budget(node)
-    }
-
-    fn budget(&self, node: &NodeName) -> Result<Check, String> {
-        // Dead nodes would otherwise wait for each other for ever, though their replacements serve. No ready guard is
-        // on one, so the PodDisruptionBudget has no say.
-        let is_superseded = |(machine, other): &&(&MachineView, &NodeName)| {
-            self.is_dead(node) && self.is_dead(other) && self.successors(machine).any(|new| new.node.is_some())
-        };
-        let count = self.members.len().saturating_sub(self.deleted.iter().filter(is_superseded).count());
-        let needed = self.seen.set.spec.rollout.floor(count);
-        match Peers::without(node, &self.members, needed) {
-            Ok(peers) => Ok(peers.check(self.seen)),
-            Err(Shortfall::Members { .. }) => Err(format!(
-                "waits because minAvailable is {needed}; add a node, or lower it if no quorum needs that many"
-            )),
-            Err(shortfall) => Err(format!("waits because {shortfall}")),
-        }
-    }
-
-    fn is_dead(&self, node: &NodeName) -> bool {
-        self.member(node).is_some() && self.seen.nodes.get(node).is_some_and(|node| !node.ready)
-    }
-
-    /// Fails until every replacement that exists, or is sure to come, runs the current pod.
-    fn replacements(&self, machine: &MachineView, node: &NodeName) -> Result<(), String> {
-        let maker = self.maker(machine);
-        // When a bad replacement is deleted, the Machine that it was to replace is a peer like any other.
-        let newer = self.successors(machine).filter(|new| new.created >= machine.created);
-        let by_hand = self.seen.fleet.iter().filter(|new| maker.is_none() && self.may_replace(machine, new));
-        for new in newer.chain(by_hand) {
-            let Err(mut why) = self.serves(new) else { continue };
-            if why == BEHIND && self.is_dead(node) {
-                why = format!(
-                    "{BEHIND} (if {node} holds its update, bring that back, or delete the Node if its host is gone)"
-                );
+        match (verdict, machine.gates().filter(|other| *other < seen.set.name()).min()) {
+            (Ok(peers), None) => {
+                plan.confirm(peers);
+                if own.mark(node) {
+                    plan.event("MachineReleased", &format!("{node}: Machine {} may be drained", machine.name));
+                }
+                unhook(seen, machine, plan);
             }
-            return Err(format!("waits for its replacement {}, which {why}", new.name));
-        }
-        // No third Machine is made for an index, so of two that are held, one must go without.
-        let is_crowded = self.deleted.iter().any(|(other, node)| {
-            other.uid != machine.uid
-                && self.shares_index(machine, other)
-                && other.is_gated_by(self.seen.set.name())
-                && !self.is_leaving(node)
-        });
-        let is_awaited = self.successors(machine).next().is_none() && !is_crowded && !self.is_leaving(node);
-        match maker {
-            Some(maker) if is_awaited && !self.holds_surge(maker, node) => {
-                Err(format!("waits for ControlPlaneSet {} to create its replacement", maker.name()))
+            (verdict, earlier) => {
+                let order = || format!("waits for set {} to release it first", earlier.unwrap_or_default());
+                held.push(format!(
+                    "{node}: the deletion of Machine {} {}",
+                    machine.name,
+                    verdict.err().unwrap_or_else(order)
+                ));
             }
-            _ => Ok(()),
         }
     }
-
-    /// One made by hand may have any name, so it is known by its role and by when it comes.
-    fn may_replace(&self, machine: &MachineView, new: &MachineView) -> bool {
-        // Until node-status has given its Node an entry, the budget knows nothing of it.
-        let is_arriving = new.node.as_ref().is_none_or(|node| {
-            self.seen.nodes.contains_key(node) && (self.member(node).is_none() || Some(new.created) >= machine.deleted)
-        });
-        let is_viable = !new.is_deleting() && new.failure.is_none();
-        machine.labels.contains_key(ROLE) && is_kin(machine, new) && is_viable && is_arriving
-    }
-
-    /// Whether this node is down, and so holds a Machine that has been replaced. Until that one goes, the maker has no
-    /// room for another replacement, so each would wait for the other.
-    fn holds_surge(&self, maker: &ControlPlaneSet, node: &NodeName) -> bool {
-        let is_up = |node: &NodeName| self.member(node).is_some_and(Member::is_available);
-        let is_updating = self.member(node).is_some_and(Member::is_claimed);
-        let is_down = self.is_dead(node) || !(is_up(node) || is_updating);
-        let is_held = |&(old, peer): &(&MachineView, &NodeName)| {
-            old.is_selected_by(maker)
-                && is_up(peer)
-                && self.successors(old).filter_map(|new| new.node.as_ref()).any(is_up)
-                && self.budget(peer).is_err()
-        };
-        maker.spec.strategy == Strategy::RollingUpdate && is_down && self.deleted.iter().any(is_held)
-    }
-
-    fn successors(&self, machine: &MachineView) -> impl Iterator<Item = &MachineView> {
-        self.seen.fleet.iter().filter(move |new| !new.is_deleting() && self.shares_index(machine, new))
-    }
-
-    /// A ControlPlaneSet's selector need not mention the role, which therefore decides only where no set does.
-    fn shares_index(&self, one: &MachineView, other: &MachineView) -> bool {
-        if one.index().is_none() || one.index() != other.index() || one.namespace != other.namespace {
-            return false;
-        }
-        let label = labels::CONTROL_PLANE_SET;
-        if let (Some(first), Some(second)) = (one.labels.get(label), other.labels.get(label)) {
-            return first == second;
-        }
-        let set = self.seen.fleet.control_planes.iter().find(|set| set.is_active() && one.is_selected_by(set));
-        set.map_or_else(|| is_kin(one, other), |set| other.is_selected_by(set))
-    }
-
-    /// The set that fills this Machine's index.
-    fn maker(&self, machine: &MachineView) -> Option<&ControlPlaneSet> {
-        let (fleet, index) = (&self.seen.fleet, machine.index().filter(|_| machine.controller.is_none())?);
-        fleet.control_planes.iter().map(AsRef::as_ref).find(|set| {
-            set.is_active()
-                && machine.is_selected_by(set)
-                && indexes::wanted(set, fleet, set.records()).contains(&index)
-        })
-    }
-
-    fn serves(&self, machine: &MachineView) -> Result<(), String> {
-        if machine.failure.is_some() {
-            return Err("has failed (delete it)".into());
-        }
-        let node = machine.node.as_ref().ok_or("has no Node yet")?;
-        let Some(member) = self.member(node) else {
-            return Err(format!("is no member (if that lasts, compare {node}'s labels with spec.nodeSelector)"));
-        };
-        member.availability().map_err(|why| why.to_string())?;
-        let installed = &member.installation;
-        if installed.is_stranded() || installed.current_hash != member.entry.desire.desired_hash {
-            return Err(BEHIND.into());
-        }
-        Ok(())
-    }
+    plan.nodes.extend(own.leaving().map(|node| (node.clone(), Departure { leaving: true })));
+    held
 }
 
-fn is_kin(one: &MachineView, other: &MachineView) -> bool {
-    one.namespace == other.namespace && one.labels.get(ROLE) == other.labels.get(ROLE)
+/// A release is for good. One that another set cannot follow would use up the turn that the other needs for a Machine
+/// that it can spare, such as the one on which its pod is broken.
+fn suits_all(fellows: &[Departures], machine: &MachineView, node: &NodeName) -> Result<(), String> {
+    for fellow in fellows.iter().filter(|fellow| machine.is_gated_by(fellow.seen.set.name())) {
+        let name = fellow.seen.set.name();
+        fellow.clearance(machine, node).map_err(|why| format!("waits for set {name}, where it {why}"))?;
+    }
+    Ok(())
+}
+
+/// A dead Node stays Ready for most of a minute, and its guard with it. So a peer counts only by a Lease that it has
+/// renewed since the deletion. Returns what is left for a direct read to confirm.
+fn alive(
+    seen: &SetSnapshot,
+    machine: &MachineView,
+    peers: Peers,
+    leases: &Leases,
+    plan: &mut Plan,
+) -> Result<Check, String> {
+    let Peers { available, needed } = peers.sample();
+    let names: Vec<NodeName> = available.iter().map(|peer| peer.name().clone()).filter(|_| needed > 0).collect();
+    let oldest_read = names.iter().map(|peer| leases.of(peer).map(|lease| lease.read)).min();
+    if oldest_read.is_some_and(|read| plan.is_due(read.map_or(seen.now, |read| read + LEASE_POLL))) {
+        plan.look("read the Nodes' Leases", Leases::queries(&names), move |leases: &mut Leases, (found, sent)| {
+            leases.note(&names, &found, sent)
+        });
+    }
+    let deleted = machine.deleted.unwrap_or_default();
+    let is_steady = |peer: &NodeName| leases.of(peer).is_some_and(|lease| lease.is_steady(deleted, seen.now));
+    let (available, quiet): (Vec<_>, Vec<_>) = available.into_iter().partition(|peer| is_steady(peer.name()));
+    if available.len() < needed {
+        let quiet = text::list(quiet.iter().map(|peer| peer.name()), ", ", 3);
+        return Err(format!("waits for signs of life from {quiet}, which take 20 s from a node that runs"));
+    }
+    Ok(Peers { available, needed }.check(seen))
 }

@@ -14,7 +14,7 @@ use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::kinds::static_pod_set::{PODS, SetSnapshot};
 use crate::manifest::Manifest;
-use crate::protocol::{Commit, HealthGate, Payload, Permit, Stage, Takeover, Target, Task, Trial, pod};
+use crate::protocol::{Commit, HealthGate, Latest, Payload, Permit, Stage, Takeover, Target, Task, Trial, pod};
 use crate::revision::{Content, Document};
 
 /// The kubelet backs off for 10 to 15 s after finding the old pod still there, unless its mirror pod changes.
@@ -103,6 +103,7 @@ fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Op
         kubelet_minor: node.kubelet_minor,
         current: current.map(|(revision, hash)| Target { revision, hash }),
         local,
+        latest: seen.stored.revisions.last_key_value().map(|(&revision, it)| Latest { revision, made: it.mark.made }),
         shared: document.and_then(Document::shared_name),
         eject_to: document
             .filter(|it| !it.volumes.is_empty() || !it.overrides.is_empty())

@@ -136,6 +136,16 @@ fn end_phase(member: &mut Member, mut answer: PodResult, standing: Option<Standi
     }
 }
 
+/// Whether the failed revision is the one that has its number now. Numbers are used again when a set is created anew,
+/// and when etcd is restored. The status then knows of no swap that could have failed.
+fn is_of_this_history(seen: &SetSnapshot, member: &Member, Failure { set_uid, target, .. }: &Failure) -> bool {
+    let desire = &member.entry.desire;
+    let is_desired =
+        (desire.desired_revision, desire.desired_hash.as_ref()) == (Some(target.revision), Some(&target.hash));
+    let is_known = Some(target.revision) <= seen.set.status().publication.latest_available_revision;
+    *set_uid == seen.set.uid() && (is_desired || (member.is_swapping() && is_known))
+}
+
 /// Returns whether the failure is news.
 fn record_failure(
     seen: &SetSnapshot,
@@ -144,12 +154,15 @@ fn record_failure(
     report: &Report,
     plan: &mut Plan,
 ) -> bool {
-    // An earlier set's failure matters only while its manifest is still there, and its number means nothing now.
-    let revision = (failure.set_uid == seen.set.uid()).then_some(failure.target.revision);
+    // Any other failure matters only while its manifest is still there, and its number means nothing now.
+    let revision = is_of_this_history(seen, member, failure).then_some(failure.target.revision);
     let installation = &mut member.installation;
-    if installation.last_failed_token.as_ref() == Some(&failure.token)
-        || (revision.is_none() && report.standing != Some(Standing::Stranded))
-    {
+    if installation.last_failed_token.as_ref() == Some(&failure.token) {
+        return false;
+    }
+    if revision.is_none() && report.standing != Some(Standing::Stranded) {
+        // Or a later report, in mid-swap, would pass it off as that swap's.
+        installation.last_failed_token = Some(failure.token.clone());
         return false;
     }
     let repeats =

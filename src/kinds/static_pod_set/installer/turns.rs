@@ -13,7 +13,7 @@ use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::start::{Start, may_start, needs_claim};
 use crate::kinds::static_pod_set::state::{Goal, State};
-use crate::kinds::static_pod_set::{PODS, PodView, SetSnapshot, checks};
+use crate::kinds::static_pod_set::{PODS, PodView, SetSnapshot, checks, group};
 
 /// How old a finding may get while the API suggests that it is no longer true.
 const FINDING_LIFE: Duration = Duration::from_secs(10);
@@ -99,9 +99,9 @@ fn proceed(member: &mut Member, memory: &InstallerMemory, plan: &mut Plan) -> Op
         // Another leader may have made the claim, and seen a guard that this cache has yet to show.
         plan.confirm(checks::pod_gone(member.seen, &record.name));
     }
-    if let Some(group) = &member.seen.set.spec.rollout.group {
+    if group::takes_turns(&member.seen.set, member.state().finding()) {
         // Both sets claim before they look, so they cannot both find the other idle.
-        plan.confirm(checks::group_idle(member.seen, group));
+        plan.confirm(checks::group_idle(member.seen, member.state().finding()));
     }
     Some(Event::Commit)
 }

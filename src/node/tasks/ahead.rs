@@ -1,0 +1,34 @@
+//! A node that runs a revision which the API server has lost, because etcd was restored from an earlier snapshot.
+//!
+//! What the set then asks for is nobody's wish, and may lack a key that data now needs. So the node stays as it is until
+//! someone makes a revision after the restore.
+
+use crate::api::{ContentHash, Revision};
+use crate::node::{Node, SetFiles};
+use crate::protocol::Payload;
+
+fn describe(node: &Node, revision: Revision) -> String {
+    format!(
+        "it runs revision {revision}, which is newer than the API server knows, as after a restore of etcd, and is left \
+         alone; apply the set and its files as they last were, or go back with `static-pod-operator restart {}`",
+        node.site.set
+    )
+}
+
+/// Says why an order comes from an older history than the node's pod. Numbers alone would refuse a later edit, and
+/// times alone would trust the clocks of two API servers to agree.
+pub(super) fn of_order(node: &Node, files: &SetFiles, payload: &Payload) -> Option<String> {
+    let (swap, latest) = (files.state.swap.as_ref()?, payload.latest?);
+    let running = files.current_hash().or(files.state.record.last_good().map(|good| &good.hash))?;
+    let revision = *files.state.directories.get(running).filter(|_| *running != payload.target.hash)?;
+    let is_lost = swap.as_of? > latest.made && (revision > latest.revision || swap.set_uid != node.site.set_uid);
+    is_lost.then(|| describe(node, revision))
+}
+
+/// Says that the manifest is of a later revision than the `expected` one, and has passed its gate.
+pub(super) fn of_status(node: &Node, files: &SetFiles, expected: &ContentHash) -> Option<String> {
+    let running =
+        files.current_hash().filter(|hash| files.state.record.last_good().is_some_and(|it| it.hash == **hash));
+    let revision = files.state.directories.get(running?)?;
+    (Some(revision) > files.state.directories.get(expected)).then(|| describe(node, *revision))
+}
