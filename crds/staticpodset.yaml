@@ -569,7 +569,9 @@ spec:
                     minimum: 1.0
                     type: integer
                   group:
-                    description: Sets with the same group roll one set at a time.
+                    description: |-
+                      Sets with the same group roll one set at a time. So do etcd, kube-apiserver, kube-controller-manager and
+                      kube-scheduler in kube-system, unless they name different groups.
                     maxLength: 63
                     minLength: 1
                     nullable: true
