@@ -20,7 +20,6 @@ spec:
       containers:
       - name: kube-vip
         image: ghcr.io/kube-vip/kube-vip:v0.6.4
-        # With Always, falling back would need the registry, which may be behind the address that just broke.
         imagePullPolicy: IfNotPresent
         args: [manager]
         env:

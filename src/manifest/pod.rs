@@ -99,7 +99,12 @@ impl Manifest {
     /// Whether the kubelet makes all of its containers in one go, with nothing to wait for in between.
     pub(crate) fn starts_at_once(&self) -> bool {
         self.list("initContainers").next().is_none()
-            && self.containers().all(|container| container["lifecycle"]["postStart"].is_null())
+            && !self.has_start_hook()
+            && self.images().all(|(_, is_pulled_again)| !is_pulled_again)
+    }
+
+    pub(crate) fn has_start_hook(&self) -> bool {
+        self.containers().any(|container| !container["lifecycle"]["postStart"].is_null())
     }
 
     /// Each path of the node that is mounted with no check of its type, and whether the mount is read-only. Where

@@ -15,6 +15,9 @@ const OWN_LABELS: [&str; 5] = [
     "beta.kubernetes.io/arch",
 ];
 
+/// The usual names of pods without which a kubelet reaches no API server. Any other can wait for one.
+const BEFORE_THE_API: [&str; 6] = ["etcd", "kube-apiserver", "kube-vip", "haproxy", "keepalived", "nginx-proxy"];
+
 pub(super) struct Trap<'a> {
     /// What a pod must lose to be free of it.
     pub part: Field<'a>,
@@ -33,7 +36,11 @@ pub(crate) fn outright_traps(pod: &Value) -> Vec<Invalid> {
 
 pub(super) fn all(pod: &Value) -> impl Iterator<Item = Trap<'_>> {
     let spec = Field::root(pod).get("spec");
-    outright(&spec).into_iter().chain(spec.containers().flat_map(|container| unknown_ports(&container)))
+    let class = spec.get("runtimeClassName");
+    let is_stuck = class.is_set() && BEFORE_THE_API.iter().any(|name| pod["metadata"]["name"] == *name);
+    let problem = "the kubelet gets the class from the API server, which needs this pod; remove it";
+    let class = is_stuck.then(|| Trap { fault: class.invalid(problem), part: class });
+    outright(&spec).into_iter().chain(class).chain(spec.containers().flat_map(|container| unknown_ports(&container)))
 }
 
 fn outright<'a>(spec: &Field<'a>) -> Vec<Trap<'a>> {
@@ -50,6 +57,7 @@ fn outright<'a>(spec: &Field<'a>) -> Vec<Trap<'a>> {
 
     let required = spec.get("affinity").get("nodeAffinity").get("requiredDuringSchedulingIgnoredDuringExecution");
     let tests = required.get("nodeSelectorTerms").items().flat_map(|term| term.get("matchExpressions").items());
+    let tests = tests.filter(|test| !["DoesNotExist", "NotIn"].contains(&test.get("operator").text()));
     if let Some(key) = tests.map(|test| test.get("key")).find(|key| key.is_set() && !OWN_LABELS.contains(&key.text())) {
         found.push(Trap { fault: required.invalid(needs_api(key.text())), part: required });
     }
@@ -74,4 +82,27 @@ fn unknown_ports<'a>(container: &Field<'a>) -> Vec<Trap<'a>> {
         Some(Trap { fault: port.invalid(format!("the container has no port named {}; {fix}", port.value)), part })
     };
     probes.into_iter().chain(hooks).filter(Field::is_set).filter_map(trap).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_what_fails_without_an_api_server_is_a_trap() {
+        let affinity = |operator: &str| {
+            let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "gpu", "operator": operator}]}]});
+            json!({"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}})
+        };
+        for (name, spec, count) in [
+            ("web", affinity("Exists"), 1),
+            ("web", affinity("DoesNotExist"), 0),
+            ("web", json!({"runtimeClassName": "gvisor"}), 0),
+            ("etcd", json!({"runtimeClassName": "gvisor"}), 1),
+        ] {
+            assert_eq!(traps(&json!({"metadata": {"name": name}, "spec": spec})).len(), count, "{name}: {spec}");
+        }
+    }
 }

@@ -11,6 +11,8 @@ use crate::manifest::{Manifest, ProbeKind, Restart};
 const EXITS_IN_A_CRASH_LOOP: usize = 2;
 /// With no probe, running is the only evidence, and a program with a bad flag runs for a moment too.
 const SOAK_WITHOUT_A_PROBE: Duration = Duration::from_secs(3);
+/// The kubelet kills a container whose `postStart` hook fails, and nothing on the node shows when the hook has ended.
+const SOAK_WITH_A_HOOK: Duration = Duration::from_mins(1);
 /// What a look may take although the deadline has come, so that a slow pod can finish its soak.
 const LAST_LOOK: Duration = Duration::from_secs(5);
 /// The kubelet drops the old pod and takes the new one in two steps.
@@ -109,6 +111,9 @@ impl Probation {
         let mut soak = self.terms.soak;
         if manifest.services().any(|service| service.probes.is_empty()) {
             soak = soak.max(SOAK_WITHOUT_A_PROBE);
+        }
+        if self.terms.standard == Standard::Lasting && manifest.has_start_hook() {
+            soak = soak.max(SOAK_WITH_A_HOOK);
         }
         let (seen, now) = (seen.ok(), host.now());
         let is_shunned = seen.as_ref().is_some_and(|seen| seen.own.is_none())

@@ -148,6 +148,8 @@ fn rarer_mistakes_get_it_too() {
     let profile = json!({"seccompProfile": {"type": "Localhost", "localhostProfile": "absent.json"}});
     let mut mounting = web(json!({"volumeMounts": [{"name": "v", "mountPath": "/v", "subPathExpr": "$(ABSENT)"}]}));
     mounting["spec"]["volumes"] = json!([{"name": "v", "emptyDir": {}}]);
+    let image = |reference: &str| spec(json!({"volumes": [{"name": "v", "image": {"reference": reference}}]}));
+    let hook = json!({"exec": {"command": ["sh", "-c", "sleep 8; exit 1"]}});
     let cases = [
         ("redirected", web(json!({"readinessProbe": get("/a b")})), Good),
         ("misdirected", web(json!({"readinessProbe": get("/empty")})), Undone("404", "fails its readinessProbe")),
@@ -178,6 +180,8 @@ fn rarer_mistakes_get_it_too() {
         ("root", spec(json!({"securityContext": {"runAsNonRoot": true}})), Refused("run as root", "run as root")),
         ("seccomp", web(json!({"securityContext": profile})), Refused("seccomp profile", "seccomp profile")),
         ("subpath", mounting, Undone("missing value for ABSENT", "has not created container web")),
+        ("volume", image("localhost/absent:1"), Refused("pullPolicy: Required", "localhost/absent:1 cannot be pulled")),
+        ("hook", web(json!({"lifecycle": {"postStart": hook}})), Undone("PostStartHook failed", "keeps exiting")),
         ("signal", web(json!({"lifecycle": {"stopSignal": "SIGHUP"}})), Refused("stopSignal", "stopSignal: a kubelet")),
     ];
     judge_all(lab, 8220, &cases);

@@ -81,16 +81,15 @@ fn new_trap(files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
 fn missing_file(node: &Node, files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
     let is_file = |path: &Path| {
         let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default();
-        (extension.len() > 1 && extension.bytes().all(|byte| byte.is_ascii_alphabetic()))
+        (extension.len() > 1 && extension.starts_with(|first: char| first.is_ascii_alphabetic()))
             || path.file_name().is_some_and(|name| name == "kubeconfig")
     };
-    let is_new =
-        |path: &str| files.manifest().is_some_and(|now| now.unchecked_mounts().all(|(other, _)| other != path));
+    let is_new = |path: &str| files.manifest().is_none_or(|now| now.unchecked_mounts().all(|(other, _)| other != path));
     let (path, _) =
         absent_mounts(node, manifest).find(|(path, reads)| is_file(Path::new(path)) || (*reads && is_new(path)))?;
     let message = format!(
-        "hostPath {path} does not exist, and the pod would get an empty directory; create it, or if that is meant, give \
-         the volume type: DirectoryOrCreate"
+        "hostPath {path} does not exist, and the pod would get an empty directory; create it. If a directory is meant, \
+         a volume of type DirectoryOrCreate with that whole path makes it"
     );
     Some(Outcome::refused(Refusal::HostPathMissing, message))
 }

@@ -147,6 +147,10 @@ fn an_overlay_that_does_not_fit_stops_nothing() {
             json!({"flags": {"v": 2}, "patch": {"spec": {"containers": [{"name": API, "command": ["sh", "-ec", "x"]}]}}}),
             "shell script",
         ),
+        (
+            json!({"patch": {"spec": {"containers": [{"name": API, "livenessProbe": {"httpGet": {"port": "absent"}}}]}}}),
+            "no port named",
+        ),
     ] {
         let mut rig = Rig::new(API);
         rig.spec = json!({"overlay": overlay});

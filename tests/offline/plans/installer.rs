@@ -215,6 +215,20 @@ fn the_control_planes_sets_take_turns_unless_one_is_broken_stuck_or_set_apart() 
 }
 
 #[test]
+fn room_that_was_found_long_ago_is_asked_for_again() {
+    fn tried(scene: &mut Scene, trial: &Value, age_seconds: i64) {
+        scene.entry(1)["attempt"]["trial"] = json!(trial.to_string());
+        scene.entry(1)["attempt"]["since"] = json!(Moment(NOW.0 - age_seconds * 1000));
+    }
+    let rows: [Row<&str>; 3] = [
+        ("just now", |scene| tried(scene, &json!({"requests": {"cpu": "1"}}), 1), "Claimed"),
+        ("long ago", |scene| tried(scene, &json!({"requests": {"cpu": "1"}}), 60), "Staging"),
+        ("no room", |scene| tried(scene, &json!({"ports": [{"containerPort": 1}]}), 60), "Claimed"),
+    ];
+    each(rows, "installer", |status, _, phase| status["nodeStatuses"][0]["attempt"]["phase"] == phase);
+}
+
+#[test]
 fn a_swap_is_overdue_only_after_both_deadlines_and_both_grace_periods() {
     fn swap(scene: &mut Scene, grace_seconds: &[(i32, u32)], beyond_seconds: i64) {
         // Twice the default deadline, and three minutes for the pod itself.

@@ -77,6 +77,10 @@ fn refusal(ending: &Ending, is_trial: bool) -> Option<PodResult> {
     let (reason, message) = match ending.rejection.as_deref()? {
         "OutOfpods" => (Refusal::NoPodSlot, Refusal::NO_SLOT.into()),
         _ if !is_trial => return None,
+        "Evicted" => {
+            let problem = "the kubelet cannot tell whether the new pod's requests fit until its pressure ends";
+            (Refusal::NotAdmissible, format!("{problem} ({}); free what the node is short of", ending.message))
+        }
         reason if reason.starts_with("OutOf") => {
             let fix = "lower its requests, or make room on the node";
             let problem = "the kubelet has no room for what the new pod requests beyond the old";

@@ -14,9 +14,11 @@ use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::start::{Start, may_start, needs_claim};
 use crate::kinds::static_pod_set::state::{Goal, State};
 use crate::kinds::static_pod_set::{PODS, PodView, SetSnapshot, checks, group};
+use crate::protocol::Trial;
 
 /// How old a finding may get while the API suggests that it is no longer true.
 const FINDING_LIFE: Duration = Duration::from_secs(10);
+const TRIAL_LIFE: Duration = Duration::from_secs(30);
 
 /// Each node is judged with the claims of those before it.
 pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [Member], plan: &mut Plan) {
@@ -32,6 +34,7 @@ pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [
         let verdict = judge(&members[index], members, memory, plan);
         let member = &mut members[index];
         let event = match verdict {
+            Ok(()) if has_stale_trial(member) => member.goal.clone().map(Event::Begin),
             Ok(()) => proceed(member, memory, plan),
             Err(blocker) => {
                 member.blocker = Some(blocker);
@@ -70,6 +73,13 @@ fn judge(member: &Member, members: &[Member], memory: &InstallerMemory, plan: &m
         _ => {}
     }
     verdict
+}
+
+/// Whether the node has waited for its turn so long that the scheduler may have used the room which it found.
+fn has_stale_trial(member: &Member) -> bool {
+    let State::Staged { work, inherited: false, .. } = member.state() else { return false };
+    let trial = work.trial.as_deref().and_then(Trial::decode);
+    trial.is_some_and(|trial| trial.needs_room()) && member.seen.now.since(work.since) > TRIAL_LIFE
 }
 
 /// Takes a node that may swap one step towards its commit.
