@@ -962,7 +962,14 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     audit:
-                      description: "Where the set has no guards: the name of the pod that looks for drift."
+                      description: The name of the pod that looks for drift.
+                      nullable: true
+                      type: string
+                    auditPaused:
+                      description: >-
+                        When a drain evicted that pod. The next comes 30 s later, so that the drain can
+                        find the node empty.
+                      format: date-time
                       nullable: true
                       type: string
                     checked:
@@ -1023,10 +1030,35 @@ spec:
                       - time
                       type: object
                       x-kubernetes-map-type: atomic
+                    firstGuardDue:
+                      description: >-
+                        Whether the node has had no guard since it joined, or since guards were turned
+                        on. It gets one even if cordoned.
+                      type: boolean
                     guard:
                       description: The node's guard pod.
                       nullable: true
                       properties:
+                        lapse:
+                          description: >-
+                            Present while the static pod seems to be down. If that lasts, a cordoned node
+                            is released to its drain.
+                          nullable: true
+                          properties:
+                            since:
+                              description: When the operator first saw that.
+                              format: date-time
+                              type: string
+                            witness:
+                              description: "`Guard`: the guard is not Ready. `Node`: the Node is not."
+                              enum:
+                              - Guard
+                              - Node
+                              type: string
+                          required:
+                          - since
+                          - witness
+                          type: object
                         name:
                           description: >-
                             The pod's name, recorded before the pod is created. It is never used again once
@@ -1044,6 +1076,10 @@ spec:
                       x-kubernetes-map-type: atomic
                     guardFailure:
                       description: Why the guard pod does not run. It stays while the pod is replaced.
+                      nullable: true
+                      type: string
+                    guardSuccessor:
+                      description: The pod that takes the guard's place once it is Ready.
                       nullable: true
                       type: string
                     lastFailedCount:
@@ -1156,13 +1192,14 @@ spec:
                     optionalOldSelf: true
                     rule: >-
                       oldSelf.hasValue() || (has(self.nodeUID) && !has(self.activity) &&
-                      !has(self.adopted) && !has(self.attempt) && !has(self.audit) && !has(self.checked) &&
-                      !has(self.currentHash) && !has(self.currentRevision) && !has(self.desiredHash) &&
-                      !has(self.desiredRevision) && !has(self.drift) && !has(self.guard) &&
-                      !has(self.guardFailure) && !has(self.lastFailedCount) && !has(self.lastFailedHash) &&
-                      !has(self.lastFailedMessage) && !has(self.lastFailedReason) && !has(self.lastFailedRevision)
-                      && !has(self.lastFailedTime) && !has(self.lastFailedToken) && !has(self.leaving)
-                      && !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
+                      !has(self.adopted) && !has(self.attempt) && !has(self.audit) && !has(self.auditPaused) &&
+                      !has(self.checked) && !has(self.currentHash) && !has(self.currentRevision) &&
+                      !has(self.desiredHash) && !has(self.desiredRevision) && !has(self.drift) &&
+                      !has(self.firstGuardDue) && !has(self.guard) && !has(self.guardFailure) &&
+                      !has(self.guardSuccessor) && !has(self.lastFailedCount) && !has(self.lastFailedHash) &&
+                      !has(self.lastFailedMessage) && !has(self.lastFailedReason) &&
+                      !has(self.lastFailedRevision) && !has(self.lastFailedTime) && !has(self.lastFailedToken) &&
+                      !has(self.leaving) && !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
                       !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.sharedFiles) &&
                       !has(self.syncFailure) && !has(self.targetRevision))
                 maxItems: 5000

@@ -54,7 +54,7 @@ pub enum Role {
     Prune,
     /// Is ready while the static pod is, so that a disruption budget can count it.
     Guard,
-    /// Looks for drift on a node that has no guard.
+    /// Looks for drift.
     Audit,
     /// Writes a node's live volumes.
     Sync,

@@ -36,8 +36,9 @@ pub use spec::{
     StaticPodSet, StaticPodSetSpec,
 };
 pub use status::{
-    Carriage, Departure, Desire, Drift, FailureOutcome, GuardRecord, Guarding, Installation, LiveContent, MOST_NODES,
-    Membership, NodeStatus, Observation, Progress, Publication, Retention, Selection, StaticPodSetStatus,
+    Carriage, Departure, Desire, Drift, FailureOutcome, GuardRecord, Guarding, Installation, Lapse, LiveContent,
+    MOST_NODES, Membership, NodeStatus, Observation, Progress, Publication, Retention, Selection, StaticPodSetStatus,
+    Witness,
 };
 pub use subject::{Subject, SubjectKind};
 pub use time::Moment;

@@ -342,12 +342,21 @@ pub struct Guarding {
     /// The node's guard pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guard: Option<GuardRecord>,
+    /// The pod that takes the guard's place once it is Ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guard_successor: Option<String>,
+    /// Whether the node has had no guard since it joined, or since guards were turned on. It gets one even if cordoned.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub first_guard_due: bool,
     /// Why the guard pod does not run. It stays while the pod is replaced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub guard_failure: Option<String>,
-    /// Where the set has no guards: the name of the pod that looks for drift.
+    /// The name of the pod that looks for drift.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub audit: Option<String>,
+    /// When a drain evicted that pod. The next comes 30 s later, so that the drain can find the node empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub audit_paused: Option<Moment>,
     /// How the set's files on the node differ from what the operator left there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<Drift>,
@@ -406,6 +415,26 @@ pub struct GuardRecord {
     /// Whether the pod is Ready, which it is while the static pod passes its check. Absent while the pod starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready: Option<bool>,
+    /// Present while the static pod seems to be down. If that lasts, a cordoned node is released to its drain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lapse: Option<Lapse>,
+}
+
+/// A time for which a static pod has seemed to be down.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Lapse {
+    /// `Guard`: the guard is not Ready. `Node`: the Node is not.
+    pub witness: Witness,
+    /// When the operator first saw that.
+    pub since: Moment,
+}
+
+/// What says that a static pod is down; see [`Lapse::witness`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[allow(missing_docs, reason = "comments on the variants would change the schema")]
+pub enum Witness {
+    Guard,
+    Node,
 }
 
 /// Whether a node is on its way out of the cluster.

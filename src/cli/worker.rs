@@ -48,7 +48,11 @@ pub(super) fn work() -> Outcome {
             let mut watchdog = Watchdog::new(token.clone());
             Ok(persist(WATCHDOG_PACE, || watchdog.tick(node))?)
         }
-        Task::Guard(order) | Task::Audit(order) => {
+        // Its probe does the work. The eviction of a pod that has ended asks no budget.
+        Task::Guard {} => loop {
+            std::thread::park();
+        },
+        Task::Audit(order) => {
             let mut auditor = Auditor::default();
             report(persist(AUDIT_PACE, || auditor.tick(node, order)))
         }

@@ -35,8 +35,8 @@ pub enum Task {
     Commit(Commit),
     Watch(Token),
     Prune(Prune),
-    /// Like `Audit`, in a pod whose readiness is the static pod's.
-    Guard(Audit),
+    /// Only stays, in a pod whose readiness is the static pod's.
+    Guard {},
     Audit(Audit),
     Sync(SyncOrder),
     Survey,

@@ -40,7 +40,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
         Task::Commit(_) => Role::Commit,
         Task::Watch(_) => Role::Watchdog,
         Task::Prune(_) => Role::Prune,
-        Task::Guard(_) => Role::Guard,
+        Task::Guard {} => Role::Guard,
         Task::Audit(_) => Role::Audit,
         Task::Sync(_) => Role::Sync,
         Task::Survey => Role::Survey,
@@ -78,7 +78,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
             spec.priority = priority_of(PRIORITY_CLASS);
         }
         Role::Guard | Role::Audit => {
-            // It comes back after a reboot without the operator, and stays ended when it has news to report.
+            // It comes back after a reboot without the operator, and an audit pod stays ended when it has news.
             spec.restart_policy = Some("OnFailure".into());
             // It has nothing to finish, and must not linger in the API when its node is dead.
             spec.termination_grace_period_seconds = Some(0);

@@ -108,7 +108,7 @@ fn the_pod_disruption_budget_follows_membership_and_the_spec_and_is_repaired() {
     until_min_available(&lab, 2);
 
     let spec = lab.get(&lab.budget_path())["spec"].take();
-    assert_eq!(spec["unhealthyPodEvictionPolicy"], "AlwaysAllow");
+    assert_eq!(spec["unhealthyPodEvictionPolicy"], "IfHealthyBudget");
     for edit in [
         json!({"spec": {"minAvailable": 0}}),
         json!({"spec": {"minAvailable": null, "maxUnavailable": 4, "unhealthyPodEvictionPolicy": null}}),

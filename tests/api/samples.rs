@@ -55,7 +55,7 @@ fn node_states_are_read_whole_and_newer_ones_refused() {
 
 #[test]
 fn orders_are_read_whole_and_newer_ones_refused() {
-    check("orders", 8, |text| Order::decode(text).map(|order| order.encode()));
+    check("orders", 9, |text| Order::decode(text).map(|order| order.encode()));
 }
 
 #[test]

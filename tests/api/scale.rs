@@ -108,11 +108,15 @@ fn the_fullest_status_of_the_largest_set_can_be_stored() {
         "lastFailedRevision": 998, "lastFailedHash": hash, "lastFailedToken": hash, "lastFailedTime": time,
         "lastFailedCount": 10, "lastFailedReason": "FallbackFailed", "lastFailedMessage": message,
     });
+    let guarding = json!({
+        "guard": {"name": "g".repeat(63), "ready": false, "lapse": {"witness": "Guard", "since": time}},
+        "guardSuccessor": "g".repeat(63), "guardFailure": message, "audit": "a".repeat(63), "drift": drift,
+    });
     for (manager, fields) in [
         ("node-status", json!({"nodeUID": "u".repeat(36), "nodeReady": false})),
         ("revision", json!({"desiredRevision": 1000, "desiredHash": hash})),
         ("prune", json!({"retainedRevisions": [996, 997, 998, 999, 1000], "pruneFailure": message})),
-        ("guard", json!({"guard": {"name": "g".repeat(63), "ready": false}, "guardFailure": message, "drift": drift})),
+        ("guard", guarding),
         ("installer", installation),
     ] {
         let entry = |number: usize| {

@@ -4,6 +4,7 @@ use serde_json::json;
 use static_pod_operator::api::StaticPodSetStatus;
 use testbed::Options;
 
+use crate::drains;
 use crate::lab::{Lab, Monitor, Set, entry, says};
 
 const DRAIN: &str = "--ignore-daemonsets --pod-selector=staticpod.dev/set";
@@ -15,6 +16,7 @@ fn guard_is(status: &StaticPodSetStatus, node: &str, ready: Option<bool>) -> boo
 #[test]
 fn drains_and_rollouts_share_one_budget() {
     let Some(lab) = Lab::boot(Options::nodes(3)) else { return };
+    lab.run("cordon node-3");
     // Reachable on loopback alone, with no readiness probe, and broken for as long as a file exists.
     let set = Set::web(&lab, "local", 8040, |spec| {
         let pod = &mut spec["template"]["spec"];
@@ -28,6 +30,7 @@ fn drains_and_rollouts_share_one_budget() {
         }
     });
     set.settled(1);
+    lab.run("uncordon node-3");
     let allows = |count: u8| {
         lab.run(&format!(
             "-n kube-system wait pdb/local-guard --for=jsonpath={{.status.disruptionsAllowed}}={count} --timeout=5m"
@@ -36,8 +39,7 @@ fn drains_and_rollouts_share_one_budget() {
     allows(1);
 
     lab.run("drain node-1 --timeout=5m");
-    let second = lab.kubectl(format!("drain node-2 {DRAIN} --timeout=3s").split(' ')).unwrap_err().to_string();
-    assert!(second.contains("disruption budget"), "{second}");
+    drains::keep_one_waiting(&set, "node-2", "/www/index.html");
     lab.run("uncordon node-2");
 
     // The drained node may be updated, since it is out already. The others wait for it.

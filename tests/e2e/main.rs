@@ -5,6 +5,7 @@
 mod adoption;
 mod budget;
 mod crowding;
+mod drains;
 mod drift;
 mod etcd;
 mod fallback;

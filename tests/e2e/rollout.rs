@@ -95,7 +95,8 @@ fn eight_revisions_leave_five_and_removal_leaves_nothing() {
         assert_eq!(Vec::from_iter(pages), ["4", "5", "6", "7", "8"]);
     }
     lab.eventually("finished pods to go", || {
-        set.objects("pods", ",staticpod.dev/role!=operand,staticpod.dev/role!=guard").is_empty()
+        set.objects("pods", ",staticpod.dev/role!=operand,staticpod.dev/role!=guard,staticpod.dev/role!=audit")
+            .is_empty()
     });
 
     set.patch(&json!({"managementState": "Removed", "rollout": {"maxUnavailable": 1}}));

@@ -49,6 +49,7 @@ fn seen(edits: &[(&str, Value)], has_new_inputs: bool) -> Overview {
 fn a_status_ends_a_watch_only_when_it_is_about_the_last_edit() {
     let halted = ("/status/haltedRevision", json!(2));
     let degraded = |reason| ("/status/conditions/3", condition("RevisionControllerDegraded", "True", reason, ""));
+    let unbudgeted = ("/status/conditions/3", condition("GuardControllerDegraded", "True", "NameTaken", ""));
     let resting = |reason: &str| ("/status/conditions/0/reason", json!(reason));
     let drifted = |mends: bool| {
         ("/status/nodeStatuses/0/drift", json!({"message": "", "repairable": true, "mends": mends, "time": Moment(0)}))
@@ -72,6 +73,9 @@ fn a_status_ends_a_watch_only_when_it_is_about_the_last_edit() {
         (vec![degraded("Unconfirmed")], true, RolloutState::Pending),
         (vec![("/status/nodeStatuses/0/guard/ready", json!(false))], false, RolloutState::RollingOut),
         (vec![("/status/nodeStatuses/0/nodeReady", json!(false))], false, RolloutState::RollingOut),
+        (vec![("/status/nodeStatuses/0/guard/ready", Value::Null)], false, RolloutState::RollingOut),
+        (vec![("/status/nodeStatuses/0/guard", Value::Null)], false, RolloutState::Complete),
+        (vec![unbudgeted], false, RolloutState::Blocked),
         (vec![drifted(false)], false, RolloutState::Blocked),
         (vec![drifted(true)], false, RolloutState::RollingOut),
         (vec![resting("Paused")], false, RolloutState::Paused),

@@ -240,9 +240,19 @@ impl Api {
         budget.spec["minAvailable"].as_u64()?.try_into().ok()
     }
 
+    pub fn guards<'a>(&'a self, set: &'a str) -> impl Iterator<Item = &'a PodView> {
+        self.pods.all().filter(move |pod| pod.role == Role::Guard && pod.owner.set == set)
+    }
+
     fn disruptions_allowed(&self, set: &str) -> Option<usize> {
-        let ready = self.pods.all().filter(|pod| pod.role == Role::Guard && pod.owner.set == set && pod.ready);
-        Some(ready.count().saturating_sub(self.budget_floor(set)?))
+        Some(self.guards(set).filter(|pod| pod.ready).count().saturating_sub(self.budget_floor(set)?))
+    }
+
+    /// Under `IfHealthyBudget`, an unready pod may go if the others meet a floor above zero.
+    fn may_evict(&self, pod: &PodView) -> bool {
+        let Some(floor) = self.budget_floor(&pod.owner.set).filter(|_| pod.ending.is_none()) else { return true };
+        let ready = self.guards(&pod.owner.set).filter(|pod| pod.ready).count();
+        ready > floor || (!pod.ready && ready == floor && floor > 0)
     }
 
     /// The disruption controller.
@@ -258,13 +268,13 @@ impl Api {
         }
     }
 
-    /// Returns the refusal, if any. A pod that is not Ready can always go.
+    /// Returns the refusal, if any.
     pub fn evict(&mut self, name: &str, uid: &Uid) -> Option<String> {
         let pod = self.pods.get(name)?;
         if pod.uid != *uid {
             return Some("Precondition failed: UID in precondition".into());
         }
-        if pod.ready && self.disruptions_allowed(&pod.owner.set) == Some(0) {
+        if !self.may_evict(pod) {
             return Some("Cannot evict pod as it would violate the pod's disruption budget.".into());
         }
         self.pods.remove(name);

@@ -1,4 +1,4 @@
-//! The process in a guard or an audit pod, which ends when it has news of drift.
+//! The process in an audit pod, which ends when it has news of drift.
 
 use std::collections::BTreeMap;
 use std::task::Poll;
@@ -35,7 +35,7 @@ impl Auditors {
             return Ok(None);
         }
         *looked = (operations, if looked.0 == operations { looked.1 + 1 } else { 1 });
-        let (Task::Guard(audit) | Task::Audit(audit)) = &order.task else { panic!("{pod} has no audit to do") };
+        let Task::Audit(audit) = &order.task else { panic!("{pod} has no audit to do") };
         match machine.run(&order.site, |node| auditor.tick(node, audit)).ok_or(Killed)?.unwrap() {
             Poll::Ready(report) => Ok(Some(report)),
             Poll::Pending => Ok(None),

@@ -11,6 +11,7 @@ use static_pod_operator::api::{
     StaticPodSet, Token, Uid,
 };
 use static_pod_operator::engine::{Request, Verb};
+use static_pod_operator::kinds::static_pod_set::PodView;
 use static_pod_operator::protocol::Task;
 use static_pod_operator::revision::revision_secret;
 
@@ -42,6 +43,8 @@ pub struct Checks {
     /// Tokens that a node gave in mid-swap. Such a report is a claim, and needs no room in the budget.
     pub inherited: BTreeSet<Token>,
     created: BTreeSet<String>,
+    /// By set: its floor when its PodDisruptionBudget was last written.
+    floors: BTreeMap<String, usize>,
     commits: BTreeMap<Token, Commit>,
     /// By set UID and number: the hash when it was published.
     published: BTreeMap<(Uid, Revision), ContentHash>,
@@ -92,6 +95,9 @@ pub fn before_request(planned: &StaticPodSet, request: &Request) {
 
 impl Checks {
     pub fn after_request(&mut self, api: &Api, set: &StaticPodSet, request: &Request, is_done: bool, log: &Journal) {
+        if is_done && Kind::of(request) == Some(Kind::PodDisruptionBudget) {
+            self.floors.insert(set.name().into(), set.spec.rollout.floor(set.status().members().count()));
+        }
         match (&request.verb, Kind::of(request)) {
             (Verb::Evict(_), _) if !is_done => log.count("rollout refused by the budget"),
             (Verb::Create(object), Some(kind)) if is_done => {
@@ -103,6 +109,17 @@ impl Checks {
             }
             _ => {}
         }
+    }
+
+    /// The budget counts pods, and must not take two guards of one node for two nodes.
+    pub fn after_drain(&self, api: &Api, evicted: &PodView) {
+        let set = &evicted.owner.set;
+        if self.has_two_leaders || evicted.ending.is_some() || api.budget_floor(set).is_none() {
+            return;
+        }
+        let own = api.guards(set).filter(|pod| pod.ready);
+        let left: BTreeSet<&NodeName> = own.map(|pod| &pod.node).collect();
+        assert!(left.len() >= self.floors[set], "invariant 6: {} is drained with only {left:?} left", evicted.node);
     }
 
     /// A second leader can stall between its fence and its create, for as long as the object lives.
@@ -118,7 +135,9 @@ impl Checks {
         assert!(is_first || self.lost_pods.contains(name), "invariant 5: {name} is created a second time");
         if let Some(guard) = pod.filter(|pod| pod.role == Role::Guard) {
             let twins = api.pods.all().filter(|pod| (pod.role, &pod.owner) == (guard.role, &guard.owner));
-            assert!(twins.filter(|pod| pod.node == guard.node).count() == 1, "{} has two guards", guard.node);
+            let successor = entry(set, &guard.node).and_then(|entry| entry.guarding.guard_successor.as_deref());
+            let most = 1 + usize::from(successor == Some(name));
+            assert!(twins.filter(|pod| pod.node == guard.node).count() <= most, "{} has a guard too many", guard.node);
         }
     }
 
@@ -179,6 +198,9 @@ impl Checks {
         let (name, was, is) = (&after.node_name, &before.installation, &after.installation);
         let (status, rollout) = (new.status(), &new.spec.rollout);
         let latest = status.publication.latest_available_revision;
+        if after.guarding.guard.as_ref().is_some_and(|it| before.guarding.guard_successor.as_ref() == Some(&it.name)) {
+            journal.count("guard succeeded");
+        }
         if is.last_failed_token != was.last_failed_token && is.last_failed_revision.is_some() {
             journal.count(match is.last_failed_reason {
                 Some(FailureOutcome::FellBack) => "fell back",

@@ -12,7 +12,7 @@ const MOST_NODES: usize = 5;
 
 pub type Action = fn(&mut Simulation);
 
-pub const FAULTS: [Action; 14] = [
+pub const FAULTS: [Action; 15] = [
     freeze_watch,
     add_node,
     delete_node,
@@ -27,6 +27,7 @@ pub const FAULTS: [Action; 14] = [
     kill_process,
     delete_pod,
     sicken,
+    restart_kubelet,
     fill_disk,
     toggle_drain,
     toggle_drain,
@@ -135,6 +136,12 @@ fn sicken(sim: &mut Simulation) {
     sim.nodes.get_mut(&name).unwrap().sick_until = until;
 }
 
+fn restart_kubelet(sim: &mut Simulation) {
+    let (name, until) = (some_node(sim), until(sim, 10_000));
+    sim.cluster.journal.event("kubelet restarted", &name);
+    sim.nodes.get_mut(&name).unwrap().unprobed_until = until;
+}
+
 fn fill_disk(sim: &mut Simulation) {
     let (name, until) = (some_node(sim), until(sim, 30_000));
     sim.cluster.journal.event("disk full", format_args!("{name} for {} ms", until - sim.cluster.now()));
@@ -143,7 +150,7 @@ fn fill_disk(sim: &mut Simulation) {
 
 fn toggle_drain(sim: &mut Simulation) {
     let name = some_node(sim);
-    if sim.draining.contains(&name) {
+    if sim.draining.contains_key(&name) {
         sim.cluster.journal.event("uncordon", &name);
         return sim.end_drain(&name);
     }

@@ -43,6 +43,8 @@ pub struct Kubelet {
     pub warm_up: i64,
     pub sick_until: i64,
     pub full_until: i64,
+    /// It has restarted, and calls every guard unready until this time.
+    pub unprobed_until: i64,
     /// It cannot reach the API before this time.
     pub cut_off_until: i64,
     pub firewall: Option<Firewall>,
@@ -82,6 +84,7 @@ impl Kubelet {
             warm_up: 0,
             sick_until: 0,
             full_until: 0,
+            unprobed_until: 0,
             cut_off_until: 0,
             firewall: None,
             dies_with_the_process: false,
@@ -268,9 +271,8 @@ impl Kubelet {
     }
 
     fn audit(&mut self, cluster: &mut Cluster) {
-        let is_auditing = |pod: &&PodView| {
-            pod.node == self.machine.name && matches!(pod.role, Role::Guard | Role::Audit) && pod.ending.is_none()
-        };
+        let is_auditing =
+            |pod: &&PodView| pod.node == self.machine.name && pod.role == Role::Audit && pod.ending.is_none();
         for pod in cluster.api.pods.all().filter(is_auditing).cloned().collect::<Vec<_>>() {
             let report = match self.auditors.tick(&mut self.machine, &pod.uid, &cluster.api.pod_specs[&pod.uid]) {
                 Ok(Some(report)) => report,
@@ -280,8 +282,7 @@ impl Kubelet {
                     return self.mourn(cluster, &pod.name);
                 }
             };
-            let event = if pod.role == Role::Guard { "news from a guard" } else { "news from an audit pod" };
-            cluster.journal.event(event, format_args!("{}: {:?}", pod.name, report.outcome));
+            cluster.journal.event("news from an audit pod", format_args!("{}: {:?}", pod.name, report.outcome));
             let ending = Ending { succeeded: true, message: report.encode(), rejection: None };
             cluster.api.pods.edit(&pod.name, |pod| (pod.ready, pod.ending) = (false, Some(ending)));
         }
@@ -324,7 +325,7 @@ impl Kubelet {
             let set = &pod.owner.set;
             let running = self.machine.pods.borrow().get(set).map(|running| running.definition.clone());
             let ready = if pod.role == Role::Guard {
-                self.probe_guard(&pod, &api.pod_specs[&pod.uid])
+                now.0 >= self.unprobed_until && self.probe_guard(&pod, &api.pod_specs[&pod.uid])
             } else if running
                 .as_ref()
                 .is_some_and(|running| api.pod_specs[&pod.uid]["metadata"]["annotations"][MIRROR] == running.id())

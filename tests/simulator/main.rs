@@ -15,6 +15,7 @@ mod crashes;
 mod disk;
 mod edits;
 mod faults;
+mod guards;
 mod hand;
 mod journal;
 mod kubeadm;

@@ -4,10 +4,11 @@ use static_pod_operator::api::{FallbackPolicy, ManagementState, NodeName, Phase}
 
 use crate::edits::{break_content, change_image, improve_content, recreate, toggle_state};
 use crate::faults::{Action, boot_without_api, delete_pod};
+use crate::guards::outdate_guards;
 use crate::simulation::Simulation;
 use crate::watches::Watch;
 
-pub const PLOTS: [Action; 9] = [
+pub const PLOTS: [Action; 11] = [
     reboot_into_a_bad_revision,
     sicken_during_a_fallback,
     fail_one_way,
@@ -15,6 +16,8 @@ pub const PLOTS: [Action; 9] = [
     |sim| drain_a_peer(sim, Phase::Committing),
     lose_a_peer_unseen,
     delete_a_late_pod,
+    outdate_guards,
+    drain_two_broken_nodes,
     |sim| {
         change_image(sim);
         sim.run_for(5000);
@@ -68,6 +71,19 @@ fn drain_a_peer(sim: &mut Simulation, phase: Phase) {
     if let Some(peer) = bystander(sim, phase) {
         sim.begin_drain(&peer);
     }
+}
+
+fn drain_two_broken_nodes(sim: &mut Simulation) {
+    let names: Vec<NodeName> = sim.nodes.keys().take(2).cloned().collect();
+    for name in &names {
+        sim.cluster.journal.event("operand sick", name);
+        sim.nodes.get_mut(name).unwrap().sick_until = sim.cluster.now() + 70_000;
+    }
+    sim.run_for(3000);
+    for name in &names {
+        sim.begin_drain(name);
+    }
+    sim.run_for(40_000);
 }
 
 fn lose_a_peer_unseen(sim: &mut Simulation) {

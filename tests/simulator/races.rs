@@ -57,7 +57,7 @@ fn roll_until(sim: &mut Simulation, phase: Phase) -> (NodeName, NodeName) {
     (node, peer)
 }
 
-fn cut_power(sim: &mut Simulation, node: &NodeName, millis: i64) {
+pub fn cut_power(sim: &mut Simulation, node: &NodeName, millis: i64) {
     sim.nodes.get_mut(node).unwrap().cut_power(&mut sim.cluster, millis);
 }
 

@@ -19,10 +19,11 @@ const MOST_FAILURES: usize = 20;
 const TRACE_LINES: usize = 150;
 
 /// A simulator in which these never happen proves nothing.
-const EXPECTED: [&str; 42] = [
+const EXPECTED: [&str; 43] = [
     "DriftEnded",
     "DriftFound",
     "Node marked not Ready",
+    "NodeReleased",
     "NodeRemoved",
     "NodeSetBack",
     "PullingImages",
@@ -53,7 +54,7 @@ const EXPECTED: [&str; 42] = [
     "direct read contradicts the cache",
     "lost reply",
     "manifest removed",
-    "news from a guard",
+    "guard succeeded",
     "news from an audit pod",
     "operator crash",
     "peers silent",

@@ -138,8 +138,9 @@ fn converged(sim: &Simulation, set: &StaticPodSet) -> Result<(), String> {
         require(now.current_hash == wanted && now.attempt.is_none() && !now.is_claimed(), "each entry is at rest")?;
         let pods = api.pods.all().filter(|pod| pod.owner.set == name && pod.node == node.name);
         let pods: Vec<_> = pods.filter(|pod| pod.role != Role::Operand).map(|pod| (pod.role, pod.ready)).collect();
-        let resident = if is_guarded { (Role::Guard, true) } else { (Role::Audit, false) };
-        require(pods == [resident][..(!is_removed).into()], "each node has its guard or audit pod, and no other")?;
+        let residents = [(!is_removed).then_some((Role::Audit, false)), is_guarded.then_some((Role::Guard, true))];
+        let residents: Vec<_> = residents.into_iter().flatten().collect();
+        require(pods == residents, "each node has its audit pod and guard, and no other")?;
         // A stage that runs after the removal cannot know of it.
         let is_clean = machine.disk.names(&layout(name).home()).is_empty() || kubelet.has_run_late;
         require(!is_removed || is_clean, "a removal leaves no files")?;

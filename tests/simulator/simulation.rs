@@ -6,6 +6,7 @@ use fastrand::Rng;
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Attempt, NodeName, NodeSelector, Phase, Uid};
 use static_pod_operator::common::{NodeView, Owner};
+use static_pod_operator::kinds::static_pod_set::PodView;
 
 use crate::api::{Api, Kind};
 use crate::budget::Budget;
@@ -58,8 +59,8 @@ pub struct Simulation<'a> {
     pub cluster: Cluster<'a>,
     pub operators: Vec<Operator>,
     pub nodes: BTreeMap<NodeName, Kubelet>,
-    /// The nodes that `kubectl drain` is at work on.
-    pub draining: Vec<NodeName>,
+    /// The nodes that `kubectl drain` has begun on, each with the pods that it listed then and has yet to see go.
+    pub draining: BTreeMap<NodeName, Vec<String>>,
     controllers_due: i64,
     steps: u32,
     machines: u64,
@@ -81,7 +82,7 @@ impl<'a> Simulation<'a> {
             cluster,
             operators,
             nodes: BTreeMap::new(),
-            draining: Vec::new(),
+            draining: BTreeMap::new(),
             controllers_due: EPOCH,
             steps: 0,
             machines: 0,
@@ -116,13 +117,15 @@ impl<'a> Simulation<'a> {
     pub fn begin_drain(&mut self, name: &NodeName) {
         self.cluster.journal.event("drain begun", name);
         self.cluster.api.nodes.edit(name.as_str(), |node| node.cordoned = true);
+        let is_listed = |pod: &&PodView| pod.node == *name && matches!(pod.role, Role::Guard | Role::Audit);
+        let listed = self.cluster.api.pods.all().filter(is_listed).map(|pod| pod.name.clone());
+        self.draining.insert(name.clone(), listed.collect());
         self.drain(name);
-        self.draining.push(name.clone());
     }
 
     pub fn end_drain(&mut self, name: &NodeName) {
         self.cluster.api.nodes.edit(name.as_str(), |node| node.cordoned = false);
-        self.draining.retain(|node| node != name);
+        self.draining.remove(name);
         self.cluster.checks.budget.drained.retain(|(_, node), _| node != name);
     }
 
@@ -208,7 +211,7 @@ impl<'a> Simulation<'a> {
                 }
             }
         }
-        for name in self.draining.clone() {
+        for name in self.draining.keys().cloned().collect::<Vec<_>>() {
             self.drain(&name);
         }
         self.cluster.api.publish_budgets();
@@ -216,20 +219,27 @@ impl<'a> Simulation<'a> {
 
     fn drain(&mut self, name: &NodeName) {
         let Cluster { api, checks, journal, .. } = &mut self.cluster;
-        for set in api.sets.objects.keys().cloned().collect::<Vec<_>>() {
-            let guard = api.pods.all().find(|pod| pod.role == Role::Guard && pod.node == *name && pod.owner.set == set);
-            let mut since = journal.now.get();
-            if let Some(guard) = guard.cloned() {
-                let is_arbitrated = guard.ready && Budget::is_arbitrated(api, &set);
-                if api.evict(&guard.name, &guard.uid).is_some() {
-                    journal.count("drain refused by the budget");
-                    continue;
-                }
-                journal.event("drain admitted", &guard.name);
-                checks.lost_pods.insert(guard.name);
-                since = if is_arbitrated { 0 } else { since };
+        let listed = self.draining.get_mut(name).unwrap();
+        let mut arbitrated = Vec::new();
+        listed.retain(|pod| {
+            let Some(pod) = api.pods.get(pod).cloned() else { return false };
+            let is_arbitrated = pod.ready && Budget::is_arbitrated(api, &pod.owner.set);
+            if pod.role == Role::Audit {
+                api.pods.remove(&pod.name);
+            } else if api.evict(&pod.name, &pod.uid).is_some() {
+                journal.count("drain refused by the budget");
+                return true;
+            } else {
+                journal.event("drain admitted", &pod.name);
+                checks.after_drain(api, &pod);
+                arbitrated.extend(is_arbitrated.then_some(pod.owner.set));
             }
-            checks.budget.drained.entry((set, name.clone())).or_insert(since);
+            checks.lost_pods.insert(pod.name);
+            false
+        });
+        for set in api.sets.objects.keys().filter(|set| !api.guards(set).any(|pod| listed.contains(&pod.name))) {
+            let since = if arbitrated.contains(set) { 0 } else { journal.now.get() };
+            checks.budget.drained.entry((set.clone(), name.clone())).or_insert(since);
         }
     }
 

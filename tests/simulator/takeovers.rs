@@ -118,7 +118,7 @@ fn a_rollout_does_not_replace_an_adopted_manifest_that_was_moved_away() {
     });
 }
 
-/// Plays `story` after each deed has been done on a settled node and reported: by a guard, and by an audit pod.
+/// Plays `story` after each deed has been done on a settled node and reported, with guards and without.
 fn after_each_deed(event: &str, story: impl Fn(&mut Simulation, &NodeName, Deed)) {
     for (deed, is_guarded) in DEEDS.into_iter().flat_map(|deed| [(deed, true), (deed, false)]) {
         play(&[SET], event, |sim| {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::status::{Health, Overview, RolloutState, Row, problems};
 use crate::api::conditions::{
-    AVAILABLE, KUBEADM_UPGRADEABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING, REVISION_CONTROLLER_DEGRADED,
-    REVISION_CONTROLLER_PROGRESSING,
+    AVAILABLE, GUARD_CONTROLLER_DEGRADED, KUBEADM_UPGRADEABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING,
+    REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING, urgent,
 };
 use crate::api::{Condition, ManagementState, NodeName, NodeStatus, Revision, StaticPodSet};
 use crate::kinds::static_pod_set::blocker::Blocker;
@@ -95,7 +95,7 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
                 (RolloutState::RollingOut, format!("{count}; updating the live volumes"))
             } else if set.spec.management_state == ManagementState::Removed {
                 (RolloutState::RollingOut, count)
-            } else if let Some((state, flaw)) = flaw(set, around) {
+            } else if let Some((state, flaw)) = flaw(set, around).or_else(|| exposure(set)) {
                 (state, format!("{count}; {flaw}"))
             } else if holds(AVAILABLE) {
                 (RolloutState::Complete, advised)
@@ -125,6 +125,23 @@ fn flaw(set: &StaticPodSet, around: &Surroundings) -> Option<(RolloutState, Stri
     };
     let counted = set.status().members().filter(|entry| !set.spec.rollout.skip_nodes.contains(&entry.node_name));
     counted.filter_map(of_node).min_by_key(|(state, _)| *state != RolloutState::Blocked)
+}
+
+/// What leaves a set that should be guarded open to drains. A drained node has no guard on record, and is owed none.
+fn exposure(set: &StaticPodSet) -> Option<(RolloutState, String)> {
+    let said = set.status().condition(GUARD_CONTROLLER_DEGRADED).filter(|said| said.is_true());
+    if said.is_some_and(|said| said.reason == urgent::NAME_TAKEN) {
+        return Some((RolloutState::Blocked, "it has no PodDisruptionBudget".into()));
+    }
+    let is_exposed = |entry: &&NodeStatus| {
+        let fields = &entry.guarding;
+        let is_missing = fields.first_guard_due || fields.guard_failure.is_some();
+        !set.spec.rollout.skip_nodes.contains(&entry.node_name)
+            && entry.installation.on_disk().desired_hash.is_some()
+            && fields.guard.as_ref().map_or(is_missing, |guard| guard.ready != Some(true))
+    };
+    let entry = set.status().members().find(is_exposed).filter(|_| is_guarded(set))?;
+    Some((RolloutState::RollingOut, format!("{} has no ready guard", entry.node_name)))
 }
 
 fn lacks_live(set: &StaticPodSet, entry: &NodeStatus) -> bool {

@@ -39,6 +39,30 @@ pub(super) fn pod_gone(seen: &SetSnapshot, name: &str) -> Check {
     })
 }
 
+fn one_node(name: &NodeName) -> Query {
+    NODES.all().only(Filter::Name(name.to_string()))
+}
+
+/// That no drain of the Node has begun.
+pub(super) fn uncordoned(node: &NodeView) -> Check {
+    let name = node.name.clone();
+    Check::new(format!("read Node {name}"), format!("{name} is not cordoned"), [one_node(&name)], move |found| {
+        found.get::<NodeView>(name.as_str()).is_some_and(|node| !node.cordoned)
+    })
+}
+
+/// That neither the Node nor its guard has recovered, or begun to.
+pub(super) fn still_down(seen: &SetSnapshot, node: &NodeView, guard: &PodView) -> Check {
+    let state = |node: &NodeView, guard: &PodView| {
+        (node.ready, node.cordoned, node.boot_id.clone(), guard.ready, guard.pending, guard.readiness_changed)
+    };
+    let (name, pod, cached) = (node.name.clone(), guard.name.clone(), state(node, guard));
+    let queries = [one_node(&name), PODS.query(seen.set.operand_namespace()).only(Filter::Get(pod.clone()))];
+    Check::new(format!("read Node {name} and its guard"), format!("{name} is still down"), queries, move |found| {
+        found.get(name.as_str()).zip(found.get(&pod)).is_some_and(|(node, guard)| state(node, guard) == cached)
+    })
+}
+
 /// That no other set of the group has a claimed node.
 pub(super) fn group_idle(seen: &SetSnapshot, group: &str) -> Check {
     let (set, claim) = (seen.set.clone(), format!("group {group} is idle"));

@@ -1,7 +1,7 @@
 //! Sets whose manifests someone else writes too: overlays, and templates of kubeadm's pods.
 //!
-//! A guard notices when the owner has written anew, but a drained node has none, and kubeadm's runbook drains. So a new
-//! mirror pod has the node checked as well.
+//! An audit pod notices when the owner has written anew, but a drain evicts it for a while, and kubeadm's runbook
+//! drains. So a new mirror pod has the node checked as well.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -31,6 +31,8 @@ pub struct PodView {
     pub created: Moment,
     pub terminating: bool,
     pub ready: bool,
+    /// When the Ready condition last changed, by the clock of whoever changed it.
+    pub readiness_changed: Option<Moment>,
     /// No container has started.
     pub pending: bool,
     pub ending: Option<Ending>,
@@ -93,6 +95,8 @@ impl PodView {
             created: meta.creation_timestamp.as_ref().map(|time| time.0.into()).unwrap_or_default(),
             terminating: meta.deletion_timestamp.is_some(),
             ready: meta.deletion_timestamp.is_none() && is_ready(pod),
+            readiness_changed: (status.conditions.iter().flatten().find(|condition| condition.type_ == "Ready"))
+                .and_then(|condition| Some(condition.last_transition_time.as_ref()?.0.into())),
             pending: status.phase.as_deref() == Some("Pending"),
             ending: ending(pod, role),
             // The kubelet alternates between ErrImagePull and ImagePullBackOff; a condition should not.

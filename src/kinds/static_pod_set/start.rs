@@ -194,7 +194,7 @@ fn has_slot(member: &Member, members: &[Member]) -> Result<(), Blocker> {
     require(member.is_swapping() || updating.len() < allowance, Blocker::Updating(updating))
 }
 
-/// Evicting a guard that is not Ready would be admitted without asking the budget.
+/// Evicting a guard that is not Ready takes nothing from the budget, so it would not keep a drain out.
 fn may_evict(member: &Member) -> Result<(), Blocker> {
     let is_drained = member.guard.is_none() && member.is_cordoned();
     if !member.is_guarded || is_drained {

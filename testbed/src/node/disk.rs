@@ -114,9 +114,6 @@ pub fn kubelet_config() -> Value {
         // Cgroups, swap, memory and disk are the machine's, and not for a node to manage or react to.
         "cgroupsPerQOS": false,
         "enforceNodeAllocatable": [],
-        // A pod that is deleted with no grace period can look as if it needed a resize, and a kubelet that tries one
-        // with no pod cgroups panics.
-        "featureGates": { "InPlacePodVerticalScaling": false },
         "failSwapOn": false,
         "oomScoreAdj": 0,
         "localStorageCapacityIsolation": false,

@@ -41,13 +41,13 @@ fn upgrade(plane: &Plane, operator: Operator) {
     if operator == Operator::ScaledToZero {
         plane.scale_operator(0);
     }
-    // kubeadm's manual drains each node, which takes its guard away.
+    // kubeadm's manual drains each node, which takes its guard and its audit pod away.
     let drained = lab.node_names().into_iter().nth(1);
     for node in lab.node_names() {
         if drained.as_ref() == Some(&node) {
             plane.insist(&format!("cordon {node}"));
             plane.insist(&format!(
-                "-n kube-system delete pods -l staticpod.dev/role=guard --field-selector spec.nodeName={node}"
+                "-n kube-system delete pods -l staticpod.dev/role,staticpod.dev/role!=operand --field-selector spec.nodeName={node}"
             ));
         }
         lab.kubeadm_upgrade(&node).unwrap();

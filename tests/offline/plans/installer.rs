@@ -28,7 +28,8 @@ fn a_node_is_claimed_only_within_the_budget() {
     ];
     each(rows, "installer", |status, effects, expected| {
         let is_claimed = status["nodeStatuses"][0]["targetRevision"] == 2;
-        is_claimed == effects.contains("evict Pod guard-1")
+        let is_serving = status["nodeStatuses"][0]["attempt"]["finding"] == "Serving";
+        (is_claimed && is_serving) == effects.contains("evict Pod guard-1")
             && expected
                 .map_or_else(|reason| !is_claimed && status["conditions"].to_string().contains(reason), |()| is_claimed)
     });

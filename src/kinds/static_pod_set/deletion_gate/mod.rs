@@ -173,7 +173,7 @@ impl<'a> Departures<'a> {
 
     fn budget(&self, node: &NodeName) -> Result<Check, String> {
         // Dead nodes would otherwise wait for each other for ever, though their replacements serve. No ready guard is
-        // on one, so the PodDisruptionBudget has no say.
+        // on one, and an unready one is released to the drain.
         let is_superseded = |(machine, other): &&(&MachineView, &NodeName)| {
             self.is_dead(node) && self.is_dead(other) && self.successors(machine).any(|new| new.node.is_some())
         };

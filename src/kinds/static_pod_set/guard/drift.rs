@@ -1,24 +1,29 @@
-//! Drift, as the long-running pod on each node reports it: the guard, or where there are no guards, an audit pod.
+//! Drift, as the audit pod on each node reports it.
 
-use super::{GuardReconciler, SHORTEST_LIFE, resident_hash, resident_pod};
+use std::time::Duration;
+
+use super::post::Post;
+use super::{Plan, resident};
 use crate::api::conditions::{DRIFT_DEGRADED, urgent};
 use crate::api::labels::Role;
-use crate::api::{Drift, ManagementState, NodeName, NodeStatus};
-use crate::engine::Plan;
+use crate::api::{Drift, Guarding, ManagementState, NodeName, NodeStatus};
 use crate::kinds::static_pod_set::member::drift_since;
-use crate::kinds::static_pod_set::objects::{MESSAGE_BYTES, fresh_id, pod_name};
+use crate::kinds::static_pod_set::objects::MESSAGE_BYTES;
 use crate::kinds::static_pod_set::{PODS, PodView, SetSnapshot};
 use crate::protocol::{Audit, Outcome, Report, Task};
+
+/// Some drains go on until they find the node empty. Cluster API's looks every 20 s.
+const AFTER_EVICTION: Duration = Duration::from_secs(30);
 
 /// Up to here, the longest message from every node fits in the status.
 const LARGE_SET: usize = 32;
 
 /// A swap replaces whatever had drifted.
-pub(super) fn recorded(entry: &NodeStatus) -> Option<&Drift> {
+fn recorded(entry: &NodeStatus) -> Option<&Drift> {
     drift_since(entry, &entry.installation).filter(|_| !entry.installation.is_swapping())
 }
 
-pub(super) fn order(seen: &SetSnapshot, entry: &NodeStatus, drift: Option<&Drift>) -> Audit {
+fn order(seen: &SetSnapshot, entry: &NodeStatus, drift: Option<&Drift>) -> Audit {
     // In steps, not on a slope: a new order replaces the pod.
     let size = seen.set.status().node_statuses.len().next_power_of_two();
     Audit {
@@ -29,12 +34,7 @@ pub(super) fn order(seen: &SetSnapshot, entry: &NodeStatus, drift: Option<&Drift
 }
 
 /// Takes the news from a pod that has ended, and returns whether it ended to give news.
-pub(super) fn absorb(
-    seen: &SetSnapshot,
-    pod: &PodView,
-    drift: &mut Option<Drift>,
-    plan: &mut Plan<GuardReconciler>,
-) -> bool {
+fn absorb(seen: &SetSnapshot, pod: &PodView, drift: &mut Option<Drift>, plan: &mut Plan) -> bool {
     let outcome =
         pod.ending.as_ref().and_then(|ending| Report::decode(&ending.message).ok()).map(|report| report.outcome);
     let Some(Outcome::Audited(found)) = outcome else { return false };
@@ -48,30 +48,38 @@ pub(super) fn absorb(
     true
 }
 
-/// Runs a node's audit pod, and returns its name if it is to be kept.
-pub(super) fn audit(
-    seen: &SetSnapshot,
-    entry: &NodeStatus,
-    drift: &mut Option<Drift>,
-    plan: &mut Plan<GuardReconciler>,
-) -> Option<String> {
-    let installation = &entry.installation;
-    let is_idle = !installation.is_claimed() && installation.on_disk().desired_hash.is_some();
-    let node = seen.node_of(entry).filter(|_| is_idle && seen.set.management_state() == ManagementState::Managed)?;
+/// Runs a node's audit pod, and brings its `fields` up to date. Those of the guard must be so already.
+pub(super) fn audit(post: &Post, fields: &mut Guarding, plan: &mut Plan) {
+    let Post { seen, entry, node, .. } = *post;
+    let (name, pause) = (fields.audit.take(), fields.audit_paused.take());
+    fields.drift = recorded(entry).cloned();
+    let is_idle = !entry.installation.is_claimed() && entry.installation.on_disk().desired_hash.is_some();
+    if !is_idle || entry.departure.leaving || seen.set.management_state() != ManagementState::Managed {
+        return;
+    }
+    // On a full node the guard gets the last pod slot.
+    let gives_way = post.takes_guard() && fields.guard_failure.is_some();
     let task = |drift: Option<&Drift>| Task::Audit(order(seen, entry, drift));
-    let Some(pod) = entry.guarding.audit.as_ref().and_then(|name| seen.pods.get(name)) else {
-        let fresh = || pod_name(&seen.set, Role::Audit, &node.name, &fresh_id(&seen.set, &node.name));
-        let name = (!node.cordoned).then(|| entry.guarding.audit.clone().unwrap_or_else(fresh))?;
-        plan.create(&PODS, resident_pod(seen, &name, node, task(drift.as_ref())));
-        return Some(name);
-    };
-    let is_spent = absorb(seen, pod, drift, plan)
-        || pod.hash != Some(resident_hash(seen, node, task(drift.as_ref())))
-        || (pod.ending.is_some() && plan.is_due(pod.created + SHORTEST_LIFE));
-    (!is_spent).then(|| pod.name.clone())
+    if let Some(pod) = name.as_ref().and_then(|name| seen.pods.get(name)) {
+        let is_over = absorb(seen, pod, &mut fields.drift, plan)
+            || resident::is_outdated(seen, pod, node, task(fields.drift.as_ref()))
+            || resident::is_spent(pod, plan);
+        fields.audit = name.filter(|_| !is_over && !gives_way);
+        return;
+    }
+    if node.cordoned && fields.guard.is_none() {
+        let evicted = name.as_ref().map(|_| seen.now).or(pause);
+        fields.audit_paused = evicted.filter(|time| !plan.is_due(*time + AFTER_EVICTION));
+    }
+    let is_guard_starting = post.takes_guard() && fields.guard.as_ref().is_none_or(|guard| guard.ready.is_none());
+    if fields.audit_paused.is_none() && !gives_way && !is_guard_starting {
+        let name = name.unwrap_or_else(|| resident::fresh_name(seen, Role::Audit, node));
+        plan.create(&PODS, resident::pod(seen, &name, node, task(fields.drift.as_ref())));
+        fields.audit = Some(name);
+    }
 }
 
-pub(super) fn condition(seen: &SetSnapshot, plan: &mut Plan<GuardReconciler>) {
+pub(super) fn condition(seen: &SetSnapshot, plan: &mut Plan) {
     let drifted = plan.nodes.iter().filter_map(|(node, fields)| Some((node, fields.drift.as_ref()?)));
     // An upgrade by kubeadm is no problem, as long as the set's changes are on their way back.
     let is_in_hand = |node: &NodeName| {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Member, Plan, activity, pods, rules};
+use super::{Member, Plan, activity, guards, pods, rules};
 use crate::api::conditions::{
     AS_EXPECTED, FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
     NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
@@ -118,6 +118,8 @@ fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
     let is_carrying = Component::of(&seen.set).is_some()
         && plan.set.stable_revision == latest
         && status.carriage.carried_revision != latest;
+    let unguarded: Vec<String> =
+        members.iter().filter(|member| guards::is_awaited(member, plan)).map(|member| guards::line(member)).collect();
     let rest = match seen.set.management_state() {
         ManagementState::Unmanaged => Blocker::Unmanaged.rest(),
         // Only a person can give the live volumes their sources.
@@ -128,7 +130,7 @@ fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
         ManagementState::Removed => Some(("Removed", "")),
         _ if blocker == Some(Blocker::Halted) => held,
         _ if members.is_empty() => Some(("NoNodes", "")),
-        _ if is_carrying => None,
+        _ if is_carrying || !unguarded.is_empty() => None,
         _ if behind.is_empty() => Some(("AllNodesAtLatestRevision", "")),
         _ if held.is_some() => held,
         _ if status.publication.blocked => Some(("Blocked", "see RevisionControllerDegraded")),
@@ -149,6 +151,7 @@ fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
         None if is_carrying && active.is_empty() => {
             ("RollingOut", format!("{count}; updating kubeadm's configuration"))
         }
+        None if active.is_empty() => ("RollingOut", text::list([count].into_iter().chain(unguarded), "; ", 6)),
         None => ("RollingOut", text::list([count].into_iter().chain(activity::lines(members, &active, plan)), "; ", 6)),
     };
     plan.condition(NODE_INSTALLER_PROGRESSING, rest.is_none(), reason, &message);

@@ -6,6 +6,7 @@
 mod activity;
 mod conditions;
 mod goals;
+mod guards;
 mod history;
 mod live;
 mod machine;

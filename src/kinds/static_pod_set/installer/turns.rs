@@ -77,14 +77,17 @@ fn proceed(member: &mut Member, memory: &InstallerMemory, plan: &mut Plan) -> Op
     if !needs_claim(member) || member.is_swapping() {
         return Some(Event::Commit);
     }
+    // The budget would refuse if two are broken. The node has confirmed that this one is, so its guard is just deleted.
+    let asks_budget = member.state().finding() != Some(Finding::Broken);
+    let guard = member.guard.filter(|_| asks_budget);
     let State::Claimed { work, .. } = member.state() else {
-        evict(member.guard, plan);
+        evict(guard, plan);
         return Some(Event::Claim);
     };
     let answer = |guard: &str| memory.evictions.get(guard);
-    if let Some(guard) = member.guard {
+    if let Some(guard) = guard {
         let Some(answer) = answer(&guard.name).filter(|answer| answer.at >= work.since) else {
-            evict(member.guard, plan);
+            evict(Some(guard), plan);
             return None;
         };
         if let Err(refusal) = &answer.outcome {
@@ -94,6 +97,7 @@ fn proceed(member: &mut Member, memory: &InstallerMemory, plan: &mut Plan) -> Op
             return Some(event);
         }
     } else if let Some(record) = &member.entry.guarding.guard
+        && asks_budget
         && answer(&record.name).is_none_or(|answer| answer.outcome.is_err())
     {
         // Another leader may have made the claim, and seen a guard that this cache has yet to show.

@@ -120,7 +120,7 @@ impl<'a> Set<'a> {
                 && entries(set).all(|entry| entry["guard"]["ready"] == true && is_pruned(entry))
         })?;
         let path = format!("{CORE}/pods?labelSelector={}%3D{}", labels::SET, self.name);
-        let stays = |pod: &Value| matches!(role(pod), Some(Role::Guard | Role::Operand));
+        let stays = |pod: &Value| matches!(role(pod), Some(Role::Guard | Role::Audit | Role::Operand));
         let is_tidy = || Ok(self.admin.list(&path).is_ok_and(|pods| pods.iter().all(stays)).then_some(()));
         wait_for("finished pods to go", PATIENCE, is_tidy)?;
         Ok(set)
