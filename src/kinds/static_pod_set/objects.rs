@@ -13,7 +13,7 @@ use crate::text;
 const NODE_PART: usize = 24;
 
 /// What the messages of one kind may take up in all of a set's entries. The set is one object, of 1.5 MB at most.
-pub const MESSAGE_BYTES: usize = 64_000;
+pub const MESSAGE_BYTES: usize = 48_000;
 
 /// A node's message, cut so that the status can be stored even if every node has one.
 pub(crate) fn fit(set: &StaticPodSet, message: &str) -> String {
