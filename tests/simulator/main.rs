@@ -16,6 +16,7 @@ mod disk;
 mod edits;
 mod faults;
 mod gate;
+mod guards;
 mod hand;
 mod journal;
 mod kubeadm;
