@@ -85,6 +85,14 @@ spec:
                   rule: >-
                     self.matches('^(/[^/:]+)+/?$') && !(self + '/').contains('/../') && !(self +
                     '/').contains('/./')
+              etcd:
+                description: |-
+                  For a pod that is a member of an etcd, which the nodes find out by themselves. Protect keeps its quorum, saves a
+                  snapshot before its image changes and refuses a downgrade. Ignore treats it as any other pod.
+                enum:
+                - Protect
+                - Ignore
+                type: string
               expand:
                 description: The volumes in whose text files `${{ … }}` is expanded too.
                 items:
@@ -594,7 +602,7 @@ spec:
                   minAvailable:
                     description: |-
                       No healthy pod is stopped if fewer than this many would remain, however many members there are. Set it to
-                      the quorum for etcd and the like.
+                      the quorum of a store other than etcd, whose own member list is used.
                     format: int32
                     minimum: 0.0
                     nullable: true
@@ -732,6 +740,36 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              etcd:
+                description: "If the pods are members of an etcd: how many it has. Rollouts, drains and the deletion gate keep their quorum."
+                nullable: true
+                properties:
+                  leader:
+                    description: The node whose member led when it was last asked. It is updated last.
+                    nullable: true
+                    type: string
+                  outside:
+                    default: 0
+                    description: >-
+                      How many more of them were serving than the set has nodes, and so run somewhere
+                      else.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  since:
+                    description: When either number last changed.
+                    format: date-time
+                    type: string
+                  voters:
+                    description: How many members vote. Learners do not.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - since
+                - voters
+                type: object
+                x-kubernetes-map-type: atomic
               haltedRevision:
                 description: The latest revision, if it failed on a node. It goes to no further node.
                 format: int32
@@ -1023,6 +1061,12 @@ spec:
                       - time
                       type: object
                       x-kubernetes-map-type: atomic
+                    etcdSnapshot:
+                      description: >-
+                        Where on the node the snapshot is that was saved before etcd's image last
+                        changed.
+                      nullable: true
+                      type: string
                     guard:
                       description: The node's guard pod.
                       nullable: true
@@ -1158,13 +1202,13 @@ spec:
                       oldSelf.hasValue() || (has(self.nodeUID) && !has(self.activity) &&
                       !has(self.adopted) && !has(self.attempt) && !has(self.audit) && !has(self.checked) &&
                       !has(self.currentHash) && !has(self.currentRevision) && !has(self.desiredHash) &&
-                      !has(self.desiredRevision) && !has(self.drift) && !has(self.guard) &&
-                      !has(self.guardFailure) && !has(self.lastFailedCount) && !has(self.lastFailedHash) &&
-                      !has(self.lastFailedMessage) && !has(self.lastFailedReason) && !has(self.lastFailedRevision)
-                      && !has(self.lastFailedTime) && !has(self.lastFailedToken) && !has(self.leaving)
-                      && !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
-                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.sharedFiles) &&
-                      !has(self.syncFailure) && !has(self.targetRevision))
+                      !has(self.desiredRevision) && !has(self.drift) && !has(self.etcdSnapshot) &&
+                      !has(self.guard) && !has(self.guardFailure) && !has(self.lastFailedCount) &&
+                      !has(self.lastFailedHash) && !has(self.lastFailedMessage) && !has(self.lastFailedReason) &&
+                      !has(self.lastFailedRevision) && !has(self.lastFailedTime) &&
+                      !has(self.lastFailedToken) && !has(self.leaving) && !has(self.liveSerial) && !has(self.pruneFailure) &&
+                      !has(self.removed) && !has(self.retainedRevisions) && !has(self.settledTime) &&
+                      !has(self.sharedFiles) && !has(self.syncFailure) && !has(self.targetRevision))
                 maxItems: 5000
                 type: array
                 x-kubernetes-list-map-keys:

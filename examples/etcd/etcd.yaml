@@ -33,6 +33,4 @@ spec:
       - name: data
         hostPath: {path: /var/lib/etcd, type: DirectoryOrCreate}
   rollout:
-    # The quorum. Without it, deleting a dead member's Node would let a second member stop.
-    minAvailable: 2
     minReadySeconds: 2

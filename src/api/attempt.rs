@@ -149,6 +149,12 @@ pub enum Refusal {
     KubeadmAtWork,
     /// The node no longer has the content that it was to restore.
     ContentMissing,
+    /// etcd cannot do without the node's member at present.
+    QuorumAtRisk,
+    /// etcd runs, and cannot be asked.
+    EtcdUnreachable,
+    /// The revision's etcd is too old for the data on the node.
+    EtcdDowngrade,
     /// The token has been voided.
     Superseded,
     /// The node is no longer as the permit assumed.
@@ -165,8 +171,8 @@ impl SetbackReason {
     /// Whether staging finds it, and only a person can put it right.
     pub(crate) fn is_preflight(&self) -> bool {
         use Refusal::{
-            DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing, NoPodSlot,
-            NotAdmissible, OverlayUnfit,
+            DiskFull, Drifted, DuplicateManifest, EtcdDowngrade, ForeignManifest, HostPathMissing, ImageMissing,
+            NoPodSlot, NotAdmissible, OverlayUnfit,
         };
         matches!(
             self,
@@ -180,6 +186,7 @@ impl SetbackReason {
                     | NotAdmissible
                     | NoPodSlot
                     | OverlayUnfit
+                    | EtcdDowngrade
             )
         )
     }

@@ -60,6 +60,8 @@ pub enum Role {
     Sync,
     /// Reads a node's manifest for `adopt`.
     Survey,
+    /// Counts etcd's members, while they are not as many as the set's nodes.
+    Census,
 }
 
 impl Role {
@@ -76,6 +78,7 @@ impl Role {
             Self::Audit => "audit",
             Self::Sync => "sync",
             Self::Survey => "survey",
+            Self::Census => "census",
         }
     }
 
@@ -99,6 +102,7 @@ impl Role {
             Self::Audit,
             Self::Sync,
             Self::Survey,
+            Self::Census,
         ]
         .into_iter()
         .find(|role| role.as_str() == label)

@@ -5,6 +5,7 @@ pub mod conditions;
 mod control_plane;
 pub mod crd;
 mod deployment;
+mod etcd;
 mod history;
 mod inputs;
 pub mod labels;
@@ -24,6 +25,7 @@ pub use control_plane::{
     MachineTemplate, Replacement, Roster, Strategy,
 };
 pub use deployment::{Replicas, RevisionedDeployment, RevisionedDeploymentSpec, RevisionedDeploymentStatus};
+pub use etcd::{EtcdPolicy, EtcdStatus};
 pub use history::{RolloutOutcome, RolloutRecord};
 pub use inputs::{CopySource, InputKind, InputSpec, InputState, InputStatus, ObjectRef};
 pub use names::{ContentHash, NodeName, Revision, Token, Uid, digest};

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ContentHash, InputSpec, NodeName, NodeSelector, NodeStatus, Overlay, Override, Revision, StaticPodSetStatus, Uid,
+    ContentHash, EtcdPolicy, InputSpec, NodeName, NodeSelector, NodeStatus, Overlay, Override, Revision,
+    StaticPodSetStatus, Uid,
 };
 
 pub(super) const DEFAULT_NAMESPACE: &str = "kube-system";
@@ -82,6 +83,10 @@ pub struct StaticPodSetSpec {
     /// What a node does when a new revision does not become healthy.
     #[serde(default)]
     pub fallback: Fallback,
+    /// For a pod that is a member of an etcd, which the nodes find out by themselves. Protect keeps its quorum, saves a
+    /// snapshot before its image changes and refuses a downgrade. Ignore treats it as any other pod.
+    #[serde(default, skip_serializing_if = "EtcdPolicy::protects")]
+    pub etcd: EtcdPolicy,
     /// Guard pods, which let a PodDisruptionBudget protect the static pods from drains.
     #[serde(default)]
     pub guard: Guard,
@@ -182,7 +187,7 @@ pub struct Rollout {
     #[schemars(schema_with = "max_unavailable_schema")]
     pub max_unavailable: MaxUnavailable,
     /// No healthy pod is stopped if fewer than this many would remain, however many members there are. Set it to
-    /// the quorum for etcd and the like.
+    /// the quorum of a store other than etcd, whose own member list is used.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0))]
     pub min_available: Option<usize>,

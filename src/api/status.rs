@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, Condition, ContentHash, DriftPolicy, InputStatus, Moment, NodeName, Phase, Revision, RolloutRecord, Token,
-    Uid,
+    Attempt, Condition, ContentHash, DriftPolicy, EtcdStatus, InputStatus, Moment, NodeName, Phase, Revision,
+    RolloutRecord, Token, Uid,
 };
 
 /// The most members that a set can have. Their entries must fit in one API object even when every node has failed.
@@ -148,6 +148,9 @@ pub struct Progress {
     /// How the rollouts of the kept revisions ended. One that was superseded first has no record.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub history: Vec<RolloutRecord>,
+    /// If the pods are members of an etcd: how many it has. Rollouts, drains and the deletion gate keep their quorum.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<EtcdStatus>,
 }
 
 /// What has been put into kubeadm's configuration.
@@ -236,6 +239,9 @@ pub struct Installation {
     /// For a pod of kubeadm's: the directory in which the node has its revision's files for kubeadm's manifests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shared_files: Option<ContentHash>,
+    /// Where on the node the snapshot is that was saved before etcd's image last changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub etcd_snapshot: Option<String>,
     /// The `status.live.serial` that the node's live volumes have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_serial: Option<i64>,

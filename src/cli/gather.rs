@@ -149,8 +149,9 @@ impl Dossier {
         let is_ours = |pod: &&Pod| view(pod).is_some_and(|view| !matches!(view.role, Role::Operand | Role::Survey));
         let shown = pods.iter().map(|pod| if is_ours(&pod) { json!(pod) } else { without_last_words(json!(pod)) });
         self.objects(format!("{directory}/pods.yaml"), Ok(shown.collect::<Vec<_>>()));
-        let is_telling =
-            |pod: &&Pod| view(pod).is_some_and(|view| !(view.ready && matches!(view.role, Role::Guard | Role::Audit)));
+        let is_telling = |pod: &&Pod| {
+            view(pod).is_some_and(|view| !(view.ready && matches!(view.role, Role::Guard | Role::Audit | Role::Census)))
+        };
         self.logs(&directory, pods.iter().filter(is_ours).filter(is_telling).take(MOST_LOGS)).await;
     }
 

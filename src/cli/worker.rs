@@ -19,6 +19,7 @@ use crate::revision::Content;
 const TERMINATION_LOG: &str = "/dev/termination-log";
 const COMMIT_PACE: Duration = Duration::from_millis(100);
 const AUDIT_PACE: Duration = Duration::from_secs(2);
+const CENSUS_PACE: Duration = Duration::from_secs(3);
 const WATCHDOG_PACE: Duration = Duration::from_millis(250);
 
 fn with_node<T>(work: impl FnOnce(&Node, &Task) -> T) -> Outcome<T> {
@@ -52,6 +53,7 @@ pub(super) fn work() -> Outcome {
             let mut auditor = Auditor::default();
             report(persist(AUDIT_PACE, || auditor.tick(node, order)))
         }
+        Task::Census(order) => report(persist(CENSUS_PACE, || tasks::census(node, order))),
         Task::Survey => Ok(serde_json::to_writer(std::io::stdout(), &tasks::survey(node)?)?),
     })?
 }

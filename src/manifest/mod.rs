@@ -30,6 +30,7 @@ pub use file::{ManifestFile, Ownership};
 pub use invalid::Invalid;
 pub use pod::Manifest;
 pub(crate) use pod::{fill_priority, priority_of};
+pub(crate) use service::with_variables;
 pub use service::{Probe, ProbeAction, ProbeKind, Restart, Service};
 pub(crate) use strictness::{LAST_STRICT_KUBELET, too_new_for_a_file};
 pub(crate) use traps::{outright_traps, traps};

@@ -130,8 +130,8 @@ impl Probe {
     }
 }
 
-/// The kubelet replaces `$(NAME)` in an exec probe with the container's literal variables, in one pass.
-fn with_variables(mut word: &str, container: &Value) -> String {
+/// The kubelet replaces `$(NAME)` in a command or an exec probe with the container's literal variables, in one pass.
+pub(crate) fn with_variables(mut word: &str, container: &Value) -> String {
     let mut expanded = String::new();
     while let Some((before, after)) = word.split_once('$') {
         expanded.push_str(before);

@@ -32,6 +32,8 @@ pub trait Disk {
     fn write(&self, path: &Path, bytes: &[u8], access: Access) -> io::Result<()>;
     /// Writes over the start of a file, which takes no new space.
     fn overwrite(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
+    /// Adds to the end of a file that exists.
+    fn append(&self, path: &Path, bytes: &[u8]) -> io::Result<()>;
     /// Succeeds if the directory exists.
     fn create_dir(&self, path: &Path, mode: u32) -> io::Result<()>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;

@@ -28,6 +28,8 @@ pub(super) enum Ailment {
     Ended(String),
     #[error("container {} fails its {}: {why}", container.name, probe.kind)]
     Probe { container: Box<Container>, probe: Box<Probe>, why: String },
+    #[error("{0}")]
+    Lagging(String),
     #[error("it has not stayed healthy for {} s", .0.as_secs())]
     Soaking(Duration),
 }

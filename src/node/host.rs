@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Error;
+use super::etcd::EtcdHost;
 use crate::api::labels::Role;
 use crate::api::{NodeName, Token};
 use crate::manifest::Probe;
@@ -37,6 +38,7 @@ pub trait Host {
     fn restart_kubelet(&self) -> Result<(), Error>;
     /// Whether a process is called `kubeadm`.
     fn is_kubeadm_running(&self) -> bool;
+    fn etcd(&self) -> &dyn EtcdHost;
     fn now(&self) -> BootTime;
     fn mint_token(&self) -> Result<Token, Error>;
 }

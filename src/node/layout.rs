@@ -8,6 +8,7 @@
 //! <resourceDir>/<set>/.verdict                during a swap, so that saying how it ended needs none either
 //! <resourceDir>/<set>/<hash>/                 pod.json, revision.json, volumes/<volume>/<path>
 //! <resourceDir>/<set>/live/<volume>/          the live volumes
+//! <resourceDir>/<set>/snapshots/              etcd's, from before its image changed
 //! ```
 
 use std::path::PathBuf;
@@ -54,6 +55,10 @@ impl Layout {
 
     pub fn live(&self) -> PathBuf {
         self.home().join("live")
+    }
+
+    pub fn snapshots(&self) -> PathBuf {
+        self.home().join("snapshots")
     }
 
     pub fn directory(&self, hash: &ContentHash) -> PathBuf {

@@ -7,6 +7,7 @@
 
 mod directories;
 mod disk;
+pub mod etcd;
 mod health;
 mod host;
 mod last_words;
@@ -113,4 +114,6 @@ pub enum Error {
     NothingToRestore(&'static str),
     #[error("restoring would be {0}, which may not read the newer one's data; add --force to do it all the same")]
     Downgrade(crate::manifest::Downgrade),
+    #[error("cannot restore that manifest: {0}; restore a snapshot of the older release into the data directory first")]
+    EtcdDowngrade(String),
 }

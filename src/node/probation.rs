@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::etcd::{self, CatchUp};
 use super::health::{Ailment, Examiner, RunningPods, Standard};
 use super::{BootTime, ContainerState, Node};
 use crate::manifest::{Manifest, ProbeKind, Restart};
@@ -28,6 +29,7 @@ pub(super) struct Terms {
     pub deadline: Duration,
     /// The name in the watchdog's own manifest.
     pub watchdog: String,
+    pub catch_up: CatchUp,
 }
 
 /// What one look has found.
@@ -103,7 +105,10 @@ impl Probation {
         let limit = self.terms.deadline.saturating_sub(host.now().since(&self.began)).max(LAST_LOOK);
         let seen = RunningPods::of(host, manifest);
         let result = match &seen {
-            Ok(seen) => self.examiner.examine(host, manifest, seen, limit),
+            Ok(seen) => self.examiner.examine(host, manifest, seen, limit).and_then(|lasting| {
+                let lag = seen.own.as_ref().and_then(|own| etcd::lag(host, manifest, own, self.terms.catch_up));
+                lag.map_or(Ok(lasting), |lag| Err(Ailment::Lagging(lag)))
+            }),
             Err(error) => Err(Ailment::Unknown(error.to_string())),
         };
         let mut soak = self.terms.soak;

@@ -136,7 +136,15 @@ impl<'a> SetFiles<'a> {
         let proven = self.state.swap.as_ref().filter(is_proven).map(|swap| swap.target.clone());
         let adopted = matches!(self.ownership(), Some(Ownership::Adopted(_)));
         let shared = self.current_hash().and_then(|hash| self.state.shared.get(hash)).cloned();
-        Ok(Report { outcome, standing: Some(self.standing()), proven, failure: self.state.failure(), adopted, shared })
+        Ok(Report {
+            outcome,
+            standing: Some(self.standing()),
+            proven,
+            failure: self.state.failure(),
+            adopted,
+            shared,
+            etcd: None,
+        })
     }
 
     /// The token is voided with the refusal, so a second copy of the pod cannot succeed after the claim has ended.

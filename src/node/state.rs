@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::BootTime;
+use super::etcd::EtcdRecord;
 use super::lineage::Lineage;
 use super::precautions::Precautions;
 use super::record::ManifestRecord;
@@ -35,6 +36,8 @@ pub struct NodeState {
     /// The digest of each live file, by `volume/path`.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub live_files: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "EtcdRecord::is_empty")]
+    pub etcd: EtcdRecord,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,6 +52,9 @@ pub struct Staged {
     pub armed: Option<Swap>,
     /// The watchdog's heartbeat: it runs, and can reach the container runtime.
     pub watched: bool,
+    /// Since when the commit has found the node's etcd without a quorum.
+    #[serde(default, rename = "adriftSince", skip_serializing_if = "Option::is_none")]
+    pub adrift_since: Option<BootTime>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +70,9 @@ pub struct Swap {
     pub phase: SwapPhase,
     #[serde(default, skip_serializing_if = "Precautions::is_empty")]
     pub precautions: Precautions,
+    /// Whether the pod that is being replaced was a member of an etcd, and had caught up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_current: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,9 +9,10 @@ mod trial;
 pub use format::FormatError;
 pub(crate) use format::{read_stamped, stamp};
 pub use order::{
-    Audit, Commit, HealthGate, Order, Payload, Peer, Permit, Prune, Site, Stage, SyncOrder, Takeover, Target, Task,
+    Audit, Census, Commit, HealthGate, Order, Payload, Peer, Permit, Prune, Site, Stage, SyncOrder, Takeover, Target,
+    Task,
 };
-pub use report::{Failure, MOST_SILENT_PEERS, Outcome, Report, Standing};
+pub use report::{EtcdReport, Failure, Headcount, MOST_SILENT_PEERS, Outcome, Report, Standing};
 pub use trial::Trial;
 
 pub use crate::api::Refusal;

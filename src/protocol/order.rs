@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{FormatError, read_stamped, stamp};
-use crate::api::{Adoption, ContentHash, NodeName, Paths, Revision, Token, Uid};
+use crate::api::{Adoption, ContentHash, EtcdPolicy, NodeName, Paths, Revision, Token, Uid};
 use crate::manifest::Facts;
 
 /// Which set, on which node.
@@ -40,6 +40,16 @@ pub enum Task {
     Audit(Audit),
     Sync(SyncOrder),
     Survey,
+    Census(Census),
+}
+
+/// Runs until etcd's members are other than the controller knows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Census {
+    /// How many the set has.
+    pub nodes: usize,
+    pub voters: usize,
+    pub outside: usize,
 }
 
 /// Runs until the node's drift is other than what the controller knows of.
@@ -96,6 +106,8 @@ pub struct Payload {
     /// The directory of the node that is to get the files for good.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub eject_to: Option<String>,
+    #[serde(default, skip_serializing_if = "EtcdPolicy::protects")]
+    pub etcd: EtcdPolicy,
 }
 
 /// Which manifests that differ from ours may be replaced.
@@ -159,6 +171,8 @@ pub struct HealthGate {
     pub may_restart_kubelet: bool,
     /// The image that the watchdog runs.
     pub image: String,
+    #[serde(default, skip_serializing_if = "EtcdPolicy::protects")]
+    pub etcd: EtcdPolicy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

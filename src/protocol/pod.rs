@@ -44,8 +44,9 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
         Task::Audit(_) => Role::Audit,
         Task::Sync(_) => Role::Sync,
         Task::Survey => Role::Survey,
+        Task::Census(_) => Role::Census,
     };
-    let (volumes, mounts) = volumes(order, matches!(role, Role::Guard | Role::Audit | Role::Survey));
+    let (volumes, mounts) = volumes(order, matches!(role, Role::Guard | Role::Audit | Role::Survey | Role::Census));
     let worker = Container {
         env: Some(vec![EnvVar { name: Order::VARIABLE.into(), value: Some(order.encode()), value_from: None }]),
         volume_mounts: Some(mounts),
@@ -287,6 +288,7 @@ mod tests {
             (json!({"guard": {}}), "guard", false, None),
             (json!({"audit": {}}), "audit", false, None),
             (json!("survey"), "survey", false, None),
+            (json!({"census": {"nodes": 2, "voters": 3, "outside": 0}}), "census", false, None),
         ];
         let order = |task| Order { site: site(), task: serde_json::from_value(task).unwrap() };
         tasks.into_iter().map(|(task, role, writes, secret)| (order(task), role, writes, secret)).collect()

@@ -24,6 +24,33 @@ pub struct Report {
     /// The copy that kubeadm's manifests mount, of the files of the content in the node's manifest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<ContentHash>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<EtcdReport>,
+}
+
+/// What a node knows of the etcd that its pod is a member of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EtcdReport {
+    /// Absent unless the member serves.
+    pub headcount: Option<Headcount>,
+    pub leads: bool,
+    /// The path of the newest.
+    pub snapshot: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Headcount {
+    pub voters: usize,
+    /// Those that have just served a linearizable read.
+    pub serving: usize,
+}
+
+impl Headcount {
+    /// How many voters, at the least, serve from somewhere other than a set's `nodes`.
+    pub fn outside(self, nodes: usize) -> usize {
+        self.serving.saturating_sub(nodes)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -100,7 +127,7 @@ impl Report {
 
     /// A report that says nothing about the node's standing.
     pub fn bare(outcome: Outcome) -> Self {
-        Self { outcome, standing: None, proven: None, failure: None, adopted: false, shared: None }
+        Self { outcome, standing: None, proven: None, failure: None, adopted: false, shared: None, etcd: None }
     }
 
     /// Always fits a termination message: a report that was cut short could not be read at all.

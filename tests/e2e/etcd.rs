@@ -20,6 +20,8 @@ type Act = fn(&Set, i32);
 #[test]
 fn etcd_never_loses_quorum_or_a_write() {
     keeps_quorum_and_writes_through(&[
+        ("the leader is first by name", roll_past_the_leader),
+        ("a dead Node is deleted, and boots again", delete_a_dead_node),
         ("a drain that starts during a swap", |set, revision| race_a_drain(set, revision, Some(Phase::Committing))),
         ("the node being updated dies", kill_the_swapping_node),
     ]);
@@ -36,6 +38,20 @@ fn etcd_outlasts_the_operator_early_drains_and_a_dead_canary() {
     ]);
 }
 
+#[test]
+#[ignore = "long: three rollouts and a reboot"]
+fn etcd_outlasts_a_peers_reboot_and_changes_of_its_members() {
+    keeps_quorum_and_writes_through(&[
+        ("a peer reboots as the rollout starts", reboot_a_peer),
+        ("a voter that never starts is added, and removed", add_a_voter),
+        ("a learner is added", |set, revision| {
+            etcdctl(set.lab, "node-1", "member add learner --learner --peer-urls=http://127.0.0.1:1");
+            change_a_flag(set, revision);
+            assert_eq!(set.settled(revision).progress.etcd.unwrap().voters, 3);
+        }),
+    ]);
+}
+
 fn keeps_quorum_and_writes_through(story: &[(&str, Act)]) {
     let Some(lab) = Lab::boot(Options::nodes(3)) else { return };
     lab.load(&Image::etcd().unwrap()).unwrap();
@@ -44,11 +60,16 @@ fn keeps_quorum_and_writes_through(story: &[(&str, Act)]) {
     set.settled(1);
 
     let (mut acknowledged, mut writes) = (BTreeSet::new(), 0);
+    let (mut failures, mut most_failures) = (0, 0);
     let client = || {
         writes += 1;
         let key = format!("key-{writes}");
         if put(&lab, &format!("node-{}", writes % 3 + 1), &key).is_ok_and(|stored| stored) {
             acknowledged.insert(key);
+            failures = 0;
+        } else {
+            failures += 1;
+            most_failures = most_failures.max(failures);
         }
     };
     beside(client, || {
@@ -61,21 +82,30 @@ fn keeps_quorum_and_writes_through(story: &[(&str, Act)]) {
         }
     });
 
-    println!("{} of {writes} writes were acknowledged", acknowledged.len());
-    assert!(!acknowledged.is_empty());
+    println!("{} of {writes} writes were acknowledged, and {most_failures} failed in a row", acknowledged.len());
+    // Each member is tried in turn, and an election can outlast two rounds.
+    assert!(!acknowledged.is_empty() && most_failures < 9);
     for node in lab.node_names() {
-        let endpoint = format!("--endpoints=http://{}:2379", lab.node_ip(&node).unwrap());
-        let keys = testbed::run(lab.network_command("etcdctl").unwrap().args([
-            &endpoint,
-            "get",
-            "--prefix",
-            "--keys-only",
-            "key-",
-        ]))
-        .unwrap();
+        let keys = etcdctl(&lab, &node, "get --prefix --keys-only key-");
         let stored: BTreeSet<String> = keys.split_whitespace().map(String::from).collect();
         assert_eq!(acknowledged.difference(&stored).next(), None, "on {node}");
     }
+}
+
+/// Tries again, since etcd refuses a change of members for some seconds after one of them has connected.
+fn etcdctl(lab: &Lab, node: &str, words: &str) -> String {
+    let (endpoint, mut output) = (format!("--endpoints=http://{}:2379", lab.node_ip(node).unwrap()), None);
+    lab.eventually(words, || {
+        output = testbed::run(lab.network_command("etcdctl").unwrap().arg(&endpoint).args(words.split(' '))).ok();
+        output.is_some()
+    });
+    output.unwrap()
+}
+
+/// The id of the member whose line in the list has these words.
+fn member_id(lab: &Lab, words: &str) -> String {
+    let listed = etcdctl(lab, "node-1", "member list");
+    listed.lines().find(|line| line.contains(words)).unwrap().split(',').next().unwrap().into()
 }
 
 fn put(lab: &Lab, node: &str, key: &str) -> std::io::Result<bool> {
@@ -103,6 +133,62 @@ fn first_in(set: &Set, phase: Phase) -> String {
             .map(|entry| entry.node_name.to_string())
     };
     find(&set.until("a node to start", |status| find(status).is_some())).unwrap()
+}
+
+fn roll_past_the_leader(set: &Set, revision: i32) {
+    let lab = set.lab;
+    let leads = |node: &String| etcdctl(lab, node, "endpoint status").split(", ").nth(4) == Some("true");
+    let leader = lab.node_names().into_iter().find(leads).unwrap();
+    etcdctl(lab, &leader, &format!("move-leader {}", member_id(lab, "node-1")));
+    change_a_flag(set, revision);
+    let status = set.settled(revision);
+    let last = status.members().max_by_key(|entry| entry.installation.settled_time).unwrap();
+    assert_eq!((last.node_name.as_str(), &last.installation.etcd_snapshot), ("node-1", &None));
+}
+
+/// How many guards a drain must leave.
+fn drain_floor(lab: &Lab) -> String {
+    lab.run("-n kube-system get pdb etcd-guard -o jsonpath={.spec.minAvailable}")
+}
+
+fn delete_a_dead_node(set: &Set, revision: i32) {
+    let lab = set.lab;
+    // Not the operator's, whose successor would take a while.
+    let holder = lab.run("-n static-pod-operator get lease static-pod-operator -o jsonpath={.spec.holderIdentity}");
+    let pods = lab.run("-n static-pod-operator get pods -o wide --no-headers");
+    let leading = pods.lines().find(|line| line.split(' ').next().is_some_and(|pod| holder.contains(pod)));
+    let dead = ["node-3", "node-2"].into_iter().find(|node| leading.is_none_or(|line| !line.contains(node))).unwrap();
+    lab.stop_node(dead).unwrap();
+    change_a_flag(set, revision);
+    set.until("etcd to object, or the Node to be missed", |status| {
+        [format!("of its 3 members, and {dead} did not answer"), format!("{dead} is not Ready")]
+            .iter()
+            .any(|words| says(status, "Progressing", words))
+    });
+    lab.run(&format!("delete node {dead}"));
+    set.until("the floor to hold", |status| {
+        says(status, "Progressing", "etcd has 3 members and needs 2 on the set's 2")
+    });
+    assert_eq!(drain_floor(lab), "2");
+    lab.boot_node(dead).unwrap();
+    // A kubelet may not give itself that label.
+    let label = ["label", "node", dead, "node-role.kubernetes.io/control-plane=", "--overwrite"];
+    lab.eventually("the Node to register", || lab.kubectl(label).is_ok());
+    set.until("the Node to return", |status| status.members().count() == 3);
+}
+
+fn reboot_a_peer(set: &Set, revision: i32) {
+    set.lab.stop_node("node-3").unwrap();
+    change_a_flag(set, revision);
+    set.lab.boot_node("node-3").unwrap();
+}
+
+fn add_a_voter(set: &Set, revision: i32) {
+    etcdctl(set.lab, "node-1", "member add absent --peer-urls=http://127.0.0.1:1");
+    change_a_flag(set, revision);
+    set.until("the floor to rise", |status| says(status, "Progressing", "etcd has 4 members and needs 3"));
+    set.lab.eventually("drains to follow", || drain_floor(set.lab) == "3");
+    etcdctl(set.lab, "node-1", &format!("member remove {}", member_id(set.lab, "unstarted")));
 }
 
 fn kill_the_operator(set: &Set, revision: i32) {

@@ -117,12 +117,11 @@ fn adopt_the_control_plane(lab: &Lab) {
     let (before, files_before) = (sets.each_ref().map(Set::containers), files());
     for set in &sets {
         let printed = lab.adopt(set.name);
-        let has_quorum = set.name == "etcd" && lab.node_names().len() == 3;
-        assert_eq!(printed.contains("minAvailable: 2"), has_quorum, "{printed}");
         assert!(!printed.contains("overrides"), "{printed}");
     }
     for (set, before) in sets.iter().zip(&before) {
-        set.settled(1);
+        let voters = set.settled(1).progress.etcd.map(|etcd| etcd.voters);
+        assert_eq!(voters, (set.name == "etcd").then_some(lab.node_names().len()), "{}", set.name);
         set.assert_not_restarted(before);
     }
     assert_eq!(files(), files_before);

@@ -7,6 +7,7 @@ mod budget;
 mod crowding;
 mod drift;
 mod etcd;
+mod etcd_releases;
 mod fallback;
 mod inputs;
 mod install;

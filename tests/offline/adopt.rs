@@ -32,7 +32,7 @@ fn names_and_addresses_become_references_and_the_rest_variables() {
     assert_eq!(command[2], "--url=${{ vars.URL }}");
     assert_eq!(command[3], member(1, 2)["spec"]["containers"][0]["command"][3]);
     assert_eq!((&command[4], &spec["vars"]), (&json!("--quota=${{ vars.QUOTA }}"), &json!({"QUOTA": "2"})));
-    assert_eq!((&spec["overrides"][1]["vars"]["QUOTA"], &spec["rollout"]), (&json!("8"), &json!({"minAvailable": 2})));
+    assert_eq!((&spec["overrides"][1]["vars"]["QUOTA"], &spec["rollout"]), (&json!("8"), &Value::Null));
 }
 
 fn word(rng: &mut Rng, number: u8) -> String {

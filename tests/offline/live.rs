@@ -45,6 +45,7 @@ impl Disk for Observed {
         remove_if_empty(path: &Path) -> ();
         list(path: &Path) -> Vec<String>;
         write(path: &Path, bytes: &[u8], access: Access) -> ();
+        append(path: &Path, bytes: &[u8]) -> ();
         create_dir(path: &Path, mode: u32) -> ();
         rename(from: &Path, to: &Path) -> ();
         link(target: &Path, path: &Path) -> ();

@@ -241,6 +241,10 @@ impl Disk for MemoryDisk {
         Ok(())
     }
 
+    fn append(&self, _: &Path, _: &[u8]) -> io::Result<()> {
+        unreachable!("etcd is not modelled")
+    }
+
     fn remove_if_empty(&self, _: &Path) -> io::Result<()> {
         unreachable!("no modelled node lacks a path")
     }

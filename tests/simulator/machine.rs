@@ -11,12 +11,14 @@ use serde_json::Value;
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{ContentHash, NodeName, Token, digest, labels};
 use static_pod_operator::manifest::Probe;
+use static_pod_operator::node::etcd::EtcdHost;
 use static_pod_operator::node::tasks::Watchdog;
 use static_pod_operator::node::{
     BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Node, NodeState, PathKind, Sandbox,
 };
 use static_pod_operator::protocol::{Order, Peer, Site, Task};
 use static_pod_operator::revision::Document;
+use testbed::kubelets::NoEtcd;
 
 use crate::disk::MemoryDisk;
 use crate::hand::{COPY_SUFFIX, Change, EDIT_MARK, Place};
@@ -413,6 +415,10 @@ impl Host for Runtime<'_> {
     fn silent_peers(&self, peers: &[Peer], ports: &[u16]) -> Vec<NodeName> {
         let answering = if ports.is_empty() { &self.machine.answering_kubelets } else { &self.machine.answering };
         peers.iter().map(|peer| peer.node.clone()).filter(|peer| !answering.contains(peer)).collect()
+    }
+
+    fn etcd(&self) -> &dyn EtcdHost {
+        &NoEtcd
     }
 
     fn is_kubeadm_running(&self) -> bool {

@@ -23,7 +23,7 @@ pub struct NodePod {
 /// The set that runs exactly these pods on their nodes, and notes for its reader.
 pub fn adopt(name: &str, pods: Vec<NodePod>) -> (Value, Vec<String>) {
     let mut spec = json!({});
-    let mut remarks: Vec<String> = quorum(&mut spec, &pods).into_iter().collect();
+    let mut remarks: Vec<String> = Vec::new();
     let (nodes, mut templates): (Vec<Option<NodeView>>, Vec<Value>) =
         pods.into_iter().map(|pod| (pod.node, pod.template)).unzip();
     let facts = nodes.iter().map(|node| node.as_ref().map(facts_of).unwrap_or_default()).collect();
@@ -96,39 +96,6 @@ fn departure(name: &str, base: &Value, template: &Value) -> Override {
         }
     }
     Override { patch: if rest == *base { Value::Null } else { patch::between(base, &rest) }, ..rule }
-}
-
-/// Gives the spec of an etcd's set its quorum as a floor, or returns a note on why it has none.
-pub(super) fn quorum(spec: &mut Value, pods: &[NodePod]) -> Option<String> {
-    pods.iter().find(|pod| is_etcd(&pod.template))?;
-    let members = pods.iter().map(|pod| initial_members(&pod.template)).chain([pods.len()]).max()?;
-    // A lone member has no quorum to keep, and a floor of one would forbid every update.
-    if members == 1 {
-        return Some(
-            "this etcd has one member; when it gets more, set spec.rollout.minAvailable to their quorum".into(),
-        );
-    }
-    spec["rollout"] = json!({"minAvailable": members / 2 + 1});
-    None
-}
-
-fn words(template: &Value) -> impl Iterator<Item = &str> {
-    let containers = template["spec"]["containers"].as_array().into_iter().flatten();
-    containers
-        .flat_map(|container| ["command", "args"].map(|key| &container[key]))
-        .filter_map(Value::as_array)
-        .flatten()
-        .filter_map(Value::as_str)
-}
-
-fn is_etcd(template: &Value) -> bool {
-    words(template).any(|word| word.rsplit('/').next() == Some("etcd") || word.starts_with("--listen-peer-urls"))
-}
-
-fn initial_members(template: &Value) -> usize {
-    let listed =
-        words(template).filter_map(|word| word.strip_prefix("--initial-cluster=")).flat_map(|list| list.split(','));
-    listed.filter_map(|member| Some(member.split_once('=')?.0)).collect::<BTreeSet<_>>().len()
 }
 
 /// The first of those that occur most often.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::generalize::quorum;
 use super::{NodePod, facts_of, written_set};
 use crate::api::{Mount, Overlay, Override};
 use crate::kubeadm::{Component, Config, Settings, spell_out};
@@ -40,7 +39,6 @@ pub fn adopt_edits(component: Component, config: &Config, pods: &[NodePod]) -> (
     if !overrides.is_empty() {
         spec["overrides"] = json!(overrides);
     }
-    notes.extend(quorum(&mut spec, pods));
     (written_set(&json!({"name": component.name()}), &spec), notes)
 }
 

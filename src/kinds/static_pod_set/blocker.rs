@@ -50,6 +50,8 @@ pub(crate) enum Blocker {
         text::list(.0, ", ", 3)
     )]
     SilentPeers(Vec<NodeName>),
+    #[error("leads etcd, and goes after {}", text::list(.0, ", ", 3))]
+    Leader(Vec<NodeName>),
     #[error("waits for its guard to be Ready")]
     GuardNotReady,
     #[error("waits for its PodDisruptionBudget to allow a disruption; if that lasts, check kube-controller-manager")]

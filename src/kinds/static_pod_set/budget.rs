@@ -14,12 +14,12 @@ pub(super) const MOST_FULLY_CHECKED: usize = 64;
 /// How many are checked of more than that. Each costs two requests.
 pub(super) const SAMPLE: usize = 16;
 
-/// A lone node has no peer to protect, and a guard would only block its drain. With a `minAvailable` above one,
+/// A lone node has no peer to protect, and a guard would only block its drain. With a floor above one,
 /// being alone means that the others have been lost.
 pub fn is_guarded(set: &StaticPodSet) -> bool {
     set.spec.guard.enabled
         && set.management_state() != ManagementState::Removed
-        && (set.status().members().count() > 1 || set.spec.rollout.min_available > Some(1))
+        && (set.status().members().count() > 1 || set.min_available() > 1)
 }
 
 /// The set's PodDisruptionBudget, unless another object has its name.
@@ -34,6 +34,10 @@ pub(crate) enum Shortfall {
         "minAvailable is {needed} and there are only {members} members; add a node, or lower it if no quorum needs that many"
     )]
     Members { needed: usize, members: usize },
+    #[error(
+        "etcd has {voters} members and needs {needed} on the set's {members} nodes; add a node, or if a member is gone for good, run `etcdctl member remove`"
+    )]
+    Voters { voters: usize, needed: usize, members: usize },
     #[error("{needed} must stay available, and {}", list(unavailable))]
     Peers { needed: usize, unavailable: Vec<(NodeName, Unavailable)> },
 }
@@ -57,7 +61,12 @@ impl<'m, 'a> Peers<'m, 'a> {
             return Ok(Self { available, needed });
         }
         if members.len() <= needed {
-            return Err(Shortfall::Members { needed, members: members.len() });
+            let etcd = members.first().and_then(|member| member.seen.set.etcd()).filter(|etcd| etcd.floor() == needed);
+            let members = members.len();
+            return Err(match etcd {
+                Some(etcd) => Shortfall::Voters { voters: etcd.voters, needed, members },
+                None => Shortfall::Members { needed, members },
+            });
         }
         let unavailable = others().filter_map(|other| Some((other.name().clone(), other.availability().err()?)));
         Err(Shortfall::Peers { needed, unavailable: unavailable.collect() })

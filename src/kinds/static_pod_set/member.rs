@@ -69,6 +69,7 @@ pub(crate) struct Member<'a> {
     pub is_guarded: bool,
     /// As this plan leaves it, like the fields below.
     pub is_leaving: bool,
+    pub leads_etcd: bool,
     /// Its `attempt` and `target_revision` follow the state.
     pub installation: Installation,
     state: State,
@@ -95,6 +96,7 @@ impl<'a> Member<'a> {
                 mirror: mirrors.get(&entry.node_name).copied(),
                 is_guarded,
                 is_leaving: entry.departure.leaving,
+                leads_etcd: seen.set.etcd().is_some_and(|etcd| etcd.leader.as_ref() == Some(&entry.node_name)),
                 installation: entry.installation.clone(),
                 state: State::decode(&entry.installation),
                 goal: None,

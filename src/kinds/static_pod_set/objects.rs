@@ -52,6 +52,17 @@ pub(crate) fn sync_pod(set: &StaticPodSet, entry: &NodeStatus) -> Option<String>
     (entry.installation.live_serial != Some(serial)).then(|| pod_name(set, Role::Sync, &entry.node_name, &id))
 }
 
+/// The pod that counts etcd's members, and its node, if they are not simply one on each node.
+pub(crate) fn census_pod(seen: &SetSnapshot) -> Option<(&NodeView, String)> {
+    let (set, nodes) = (&seen.set, seen.set.status().members().count());
+    let etcd = set.etcd().filter(|etcd| etcd.voters != nodes || etcd.outside > 0)?;
+    let is_up = |node: &NodeView| seen.pods_with(Role::Operand).any(|mirror| mirror.node == node.name && mirror.ready);
+    let hosts = set.status().members().filter_map(|entry| seen.node_of(entry)).filter(|node| node.ready);
+    let node = hosts.min_by_key(|node| (!is_up(node), node.cordoned))?;
+    let order = format!("{nodes} {} {} {}", etcd.voters, etcd.outside, etcd.since);
+    Some((node, pod_name(set, Role::Census, &node.name, &id(&[set.uid().as_str(), node.uid.as_str(), &order]))))
+}
+
 pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
     Site {
         set: set.name().into(),

@@ -167,7 +167,11 @@ fn ending(pod: &Pod, role: Role) -> Option<Ending> {
     match ended.as_deref() {
         // A container's end is reported a second before the pod's.
         Some(all @ [first, ..])
-            if is_over || matches!(role, Role::Stage | Role::Pull | Role::Commit | Role::Prune | Role::Sync) =>
+            if is_over
+                || matches!(
+                    role,
+                    Role::Stage | Role::Pull | Role::Commit | Role::Prune | Role::Sync | Role::Census
+                ) =>
         {
             Some(Ending {
                 succeeded: all.iter().all(|container| container.exit_code == 0),

@@ -65,7 +65,7 @@ impl<'a> Silences<'a> {
             .iter()
             .filter(|peer| peer.is_available() && !self.is_in_doubt(peer.name()))
             .partition(|peer| is_walled && is_vouched(peer.name()));
-        let needed = self.seen.set.spec.rollout.floor(members.len()).saturating_sub(trusted.len());
+        let needed = self.seen.set.floor(members.len()).saturating_sub(trusted.len());
         let Peers { available, needed } = Peers { available, needed }.sample();
         let nodes = available.into_iter().filter_map(|peer| peer.node);
         let peers = nodes.map(|node| Peer {

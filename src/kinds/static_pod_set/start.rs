@@ -144,12 +144,13 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
         require(member.ready_guard().is_none(), Blocker::Recovered)?;
         has_slot(member, members)?;
     } else {
-        let needed = seen.set.spec.rollout.floor(members.len());
+        let needed = seen.set.floor(members.len());
         let peers = Peers::without(member.name(), members, needed).map_err(Blocker::Budget)?.available;
         let doubted: Vec<NodeName> =
             peers.iter().map(|peer| peer.name()).filter(|peer| silences.is_in_doubt(peer)).cloned().collect();
         require(peers.len() - doubted.len() >= needed, Blocker::SilentPeers(doubted))?;
         if !member.is_claimed() {
+            may_lead_off(member, members)?;
             may_evict(member)?;
         }
     }
@@ -192,6 +193,21 @@ fn has_slot(member: &Member, members: &[Member]) -> Result<(), Blocker> {
     let updating: Vec<NodeName> = members.iter().filter(is_updating).map(|other| other.name().clone()).collect();
     let allowance = member.seen.set.spec.rollout.allowance(members.len());
     require(member.is_swapping() || updating.len() < allowance, Blocker::Updating(updating))
+}
+
+/// etcd's leader goes last, so that leadership moves once. It does not wait for a node that may be waiting for it.
+fn may_lead_off(member: &Member, members: &[Member]) -> Result<(), Blocker> {
+    let can_go = |other: &&Member| {
+        other.name() != member.name()
+            && matches!(other.goal, Some(Goal::Install(_)))
+            && other.is_available()
+            && other.state().setback().is_none()
+    };
+    if !member.leads_etcd || !member.is_available() {
+        return Ok(());
+    }
+    let followers: Vec<NodeName> = members.iter().filter(can_go).map(|other| other.name().clone()).collect();
+    require(followers.is_empty(), Blocker::Leader(followers))
 }
 
 /// Evicting a guard that is not Ready would be admitted without asking the budget.

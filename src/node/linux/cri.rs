@@ -120,6 +120,21 @@ pub(super) struct ListedContainer {
 }
 
 #[derive(Message)]
+pub(super) struct VerboseStatus {
+    #[prost(string, tag = 1)]
+    pub container: String,
+    #[prost(bool, tag = 2)]
+    pub verbose: bool,
+}
+
+/// Both containerd and CRI-O put JSON under `info`, with the `pid` and the `runtimeSpec`.
+#[derive(Message)]
+pub(super) struct VerboseAnswer {
+    #[prost(map = "string, string", tag = 2)]
+    pub details: HashMap<String, String>,
+}
+
+#[derive(Message)]
 pub(super) struct ContainerStatusAnswer {
     #[prost(message, optional, tag = 1)]
     pub status: Option<ContainerStatus>,

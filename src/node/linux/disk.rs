@@ -64,6 +64,10 @@ impl Disk for LinuxDisk {
         OpenOptions::new().write(true).open(path)?.write_all(bytes)
     }
 
+    fn append(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        OpenOptions::new().append(true).open(path)?.write_all(bytes)
+    }
+
     fn create_dir(&self, path: &Path, mode: u32) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(mode).create(path)?;
         fs::set_permissions(path, Permissions::from_mode(mode))

@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
-use std::os::unix::fs::FileTypeExt;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
@@ -12,16 +12,19 @@ use futures::future::join_all;
 use prost::Message;
 use ring::rand::{SecureRandom, SystemRandom};
 use rustix::process::{Signal, kill_process};
+use serde_json::Value;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
 use super::disk::{LinuxDisk, resolve};
-use super::{cri, private, probes, procfs, runtime};
+use super::{cri, etcd, private, probes, procfs, runtime};
 use crate::api::labels::Role;
 use crate::api::{NodeName, Token, digest, labels};
+use crate::manifest::container::items;
 use crate::manifest::{Probe, ProbeAction, ProbeKind};
+use crate::node::etcd::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
 use crate::node::{BootTime, Container, ContainerState, Disk, Error, Host, LastWords, PathKind, Sandbox};
 use crate::protocol::{FormatError, Peer, Site};
 
@@ -278,6 +281,10 @@ impl Host for Linux {
         procfs::has_process(&self.root.join("proc"), "kubeadm")
     }
 
+    fn etcd(&self) -> &dyn EtcdHost {
+        self
+    }
+
     fn now(&self) -> BootTime {
         procfs::now()
     }
@@ -287,5 +294,51 @@ impl Host for Linux {
         let failed = |_| FormatError::new("random bytes", "the kernel gave none");
         SystemRandom::new().fill(&mut seed).map_err(failed)?;
         Ok(digest(&seed)[..10].into())
+    }
+}
+
+impl EtcdHost for Linux {
+    fn launch(&self, sandbox: &Sandbox, container: &Container) -> Option<Launch> {
+        let question = cri::VerboseStatus { container: container.id.clone(), verbose: true };
+        let answer: cri::VerboseAnswer =
+            self.call("inspect a container", "/runtime.v1.RuntimeService/ContainerStatus", question).ok()?;
+        let info: Value = serde_json::from_str(answer.details.get("info")?).ok()?;
+        let list = |key: &str| items(&info["runtimeSpec"]["process"][key]).filter_map(Value::as_str);
+        let variables = list("env").filter_map(|variable| variable.split_once('='));
+        let launch = Launch {
+            words: list("args").map(String::from).collect(),
+            variables: variables.map(|(name, value)| (name.into(), value.into())).collect(),
+            etcd: info["pid"].as_u64().and_then(|pid| procfs::command_below(&self.root.join("proc"), pid, "etcd")),
+            address: self.address(sandbox).ok(),
+        };
+        Some(launch).filter(|launch| !launch.words.is_empty())
+    }
+
+    fn read_at(&self, path: &str, offset: u64, length: usize) -> Option<Vec<u8>> {
+        // Opening a pipe would wait for ever.
+        let file = File::open(resolve(&self.root, path).filter(|path| path.is_file())?).ok()?;
+        let mut bytes = vec![0; length];
+        file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+    }
+
+    fn ask(&self, urls: &[&str], identities: &[Identity]) -> Vec<Result<Answer, Fault>> {
+        etcd::ask(urls, identities)
+    }
+
+    fn members(&self, url: &str, identities: &[Identity]) -> Result<Vec<Listed>, Fault> {
+        etcd::members(url, identities)
+    }
+
+    fn hand_over(&self, url: &str, identities: &[Identity], successor: u64) -> Result<(), Fault> {
+        etcd::hand_over(url, identities, successor)
+    }
+
+    fn snapshot(
+        &self,
+        url: &str,
+        identities: &[Identity],
+        sink: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+    ) -> Result<(), Fault> {
+        etcd::snapshot(url, identities, sink)
     }
 }

@@ -2,6 +2,7 @@
 
 mod cri;
 mod disk;
+mod etcd;
 mod host;
 mod lock;
 mod private;

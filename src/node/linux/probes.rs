@@ -7,6 +7,7 @@ use http::{Request, Uri, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
+use rustls::client::WantsClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -147,7 +148,11 @@ pub(super) async fn grpc(host: &str, port: u16, service: &str) -> Result<(), Str
 
 /// Like the kubelet, a probe accepts any certificate: it sends nothing secret, and asks only for a status.
 pub(super) fn unverified_tls() -> Result<ClientConfig, String> {
-    Ok(tls()?.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)).with_no_client_auth())
+    Ok(any_certificate()?.with_no_client_auth())
+}
+
+pub(super) fn any_certificate() -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, String> {
+    Ok(tls()?.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)))
 }
 
 pub fn tls() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, String> {

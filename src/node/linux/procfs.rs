@@ -43,3 +43,17 @@ pub(super) fn has_process(proc: &Path, name: &str) -> bool {
     };
     fs::read_dir(proc).into_iter().flatten().flatten().any(is_it)
 }
+
+/// The command line of a process called `name` that is `ancestor` or descends from it.
+pub(super) fn command_below(proc: &Path, ancestor: u64, name: &str) -> Option<Vec<String>> {
+    /// More than any chain of wrappers.
+    const GENERATIONS: usize = 8;
+    let stat = |pid: u64| fs::read_to_string(proc.join(format!("{pid}/stat"))).ok();
+    let parent = |pid: &u64| stat(*pid)?.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok();
+    let pids = fs::read_dir(proc).ok()?.flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    let line = pids
+        .filter(|pid| stat(*pid).is_some_and(|stat| stat.contains(&format!(" ({name}) "))))
+        .filter(|pid| std::iter::successors(Some(*pid), parent).take(GENERATIONS).any(|pid| pid == ancestor))
+        .find_map(|pid| fs::read_to_string(proc.join(format!("{pid}/cmdline"))).ok().filter(|line| !line.is_empty()));
+    Some(line?.split_terminator('\0').map(String::from).collect())
+}

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::{owner, preflight};
 use crate::api::NodeName;
 use crate::manifest::{Manifest, Ownership};
+use crate::node::etcd::{self, Consent, Stop};
 use crate::node::precautions::Precautions;
 use crate::node::state::Swap;
 use crate::node::{Error, Layout, Node, SetFiles, SwapPhase, health};
@@ -18,13 +19,13 @@ pub(super) const WATCHDOG_PATIENCE: Duration = Duration::from_mins(1);
 /// Takes the commit one step further. Call it again while it is pending; the lock is free in between.
 pub fn commit(node: &Node, order: &Commit) -> Result<Poll<Report>, Error> {
     let mut files = SetFiles::open(node)?;
-    let report = match files.state.staged.clone().filter(|staged| staged.token == order.token) {
+    let mut report = match files.state.staged.clone().filter(|staged| staged.token == order.token) {
         Some(staged) => match &staged.target {
             Some(_) if staged.follows && files.state.in_flight().is_some() => None,
             Some(_) if staged.follows => Some(files.decline(Outcome::Concluded)?),
             Some(target) => swap(node, &mut files, order, target)?,
             None if order.permit == Permit::Release => return release(node, files).map(Poll::Ready),
-            None => return remove(node, files),
+            None => return remove(node, files, order),
         },
         None if files.state.in_flight().is_some_and(|swap| swap.token == order.token) => None,
         None if files.state.swap.as_ref().is_some_and(|swap| swap.token == order.token) => {
@@ -36,6 +37,9 @@ pub fn commit(node: &Node, order: &Commit) -> Result<Poll<Report>, Error> {
         }
     };
     files.save()?;
+    if let Some(report) = report.as_mut().filter(|_| order.gate.etcd.protects()) {
+        report.etcd = etcd::tell(node, &mut files);
+    }
     Ok(report.map_or(Poll::Pending, Poll::Ready))
 }
 
@@ -82,6 +86,11 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
         if let Some(outcome) = obstacle {
             return files.decline(outcome).map(Some);
         }
+        match ask_etcd(node, files, order, Stop::Now(Some(&manifest)))? {
+            Consent::Given { .. } => {}
+            Consent::Pending => return Ok(None),
+            Consent::Refused(outcome) => return files.decline(outcome).map(Some),
+        }
         if files.has_changed()? {
             return files.decline(preflight::changed()).map(Some);
         }
@@ -105,6 +114,14 @@ fn arm(
         return is_full.then(|| files.decline(preflight::no_slots())).transpose();
     }
     let is_in_place = files.current_hash() == Some(&target.hash);
+    // Before there is a watchdog, which would not wait for a large snapshot.
+    let consent = (!is_in_place).then(|| ask_etcd(node, files, order, Stop::Soon(new, target))).transpose()?;
+    let was_current = match consent {
+        None => false,
+        Some(Consent::Given { was_current }) => was_current,
+        Some(Consent::Pending) => return Ok(None),
+        Some(Consent::Refused(outcome)) => return files.decline(outcome).map(Some),
+    };
     let swap = Swap {
         token: order.token.clone(),
         set_uid: node.site.set_uid.clone(),
@@ -114,11 +131,24 @@ fn arm(
         old_grace_seconds: files.manifest().filter(|_| !is_in_place).map_or(0, |old| old.grace_period().as_secs()),
         phase: SwapPhase::Trying,
         precautions: Precautions::take(node, files, new, order.gate.may_fall_back && !is_in_place)?,
+        was_current,
     };
     if let Some(staged) = &mut files.state.staged {
         staged.armed = Some(swap);
     }
     Ok(None)
+}
+
+fn ask_etcd(node: &Node, files: &mut SetFiles, order: &Commit, stop: Stop) -> Result<Consent, Error> {
+    if !order.gate.etcd.protects() {
+        return Ok(Consent::Given { was_current: false });
+    }
+    // A removal's permit says nothing of the pod.
+    let is_broken = match (&order.permit, files.manifest()) {
+        (Permit::Removal, Some(current)) => !health::may_be_serving(node.host, current)?,
+        (permit, _) => *permit == Permit::Broken,
+    };
+    etcd::consent(node, files, stop, is_broken)
 }
 
 /// Returns the outcome if the permit no longer holds.
@@ -156,7 +186,14 @@ fn missing_peers(node: &Node, peers: &[Peer], ports: &[u16]) -> Vec<NodeName> {
 }
 
 /// Takes the manifest off, and the files once nothing uses them.
-fn remove(node: &Node, mut files: SetFiles) -> Result<Poll<Report>, Error> {
+fn remove(node: &Node, mut files: SetFiles, order: &Commit) -> Result<Poll<Report>, Error> {
+    if files.current_hash().is_some() {
+        match ask_etcd(node, &mut files, order, Stop::Now(None))? {
+            Consent::Given { .. } => {}
+            Consent::Pending => return files.save().map(|()| Poll::Pending),
+            Consent::Refused(outcome) => return files.decline(outcome).map(Poll::Ready),
+        }
+    }
     let is_foreign = files.is_foreign();
     files.state.record.removing(files.current.as_ref());
     // The watchdog goes first, or it would put the manifest back.

@@ -1,6 +1,7 @@
 //! The steps of a node's update. Each may be killed at any point and run again, or run late.
 
 mod audit;
+mod census;
 mod commit;
 mod eject;
 mod inspect;
@@ -16,6 +17,7 @@ mod takeover;
 mod watchdog;
 
 pub use audit::{Auditor, drift};
+pub use census::census;
 pub use commit::commit;
 pub use inspect::check;
 pub use provision::{provision, provision_files};

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::api::{ContentHash, FailureOutcome};
 use crate::manifest::Manifest;
-use crate::node::{Error, Node, SetFiles, SwapPhase};
+use crate::node::{Error, Node, SetFiles, SwapPhase, etcd};
 
 pub struct Restored {
     pub hash: ContentHash,
@@ -36,6 +36,10 @@ pub fn restore(node: &Node, RestoreOptions { previous, force }: RestoreOptions) 
         return Err(Error::NothingToRestore("that pod's files are no longer on the node"));
     }
     let restored = good.manifest();
+    // Not even by force: that etcd would not start.
+    if let Some(problem) = restored.as_ref().and_then(|it| etcd::downgrade(node.host, &files.state.etcd, it)) {
+        return Err(Error::EtcdDowngrade(problem));
+    }
     // A file that is missing or damaged says nothing of what has run.
     let latest = files.manifest().cloned().or_else(|| record.last_good()?.manifest());
     if let Some(downgrade) = latest.zip(restored.as_ref()).and_then(|(latest, restored)| latest.downgrade_to(restored))

@@ -4,13 +4,21 @@ use super::{eject, owner, preflight, takeover};
 use crate::api::Finding;
 use crate::manifest::Manifest;
 use crate::node::state::Staged;
-use crate::node::{Error, Node, Saved, SetFiles, health};
+use crate::node::{Error, Node, Saved, SetFiles, etcd, health};
 use crate::protocol::{FormatError, Outcome, Payload, Refusal, Report, Stage, Standing};
 use crate::revision::{Content, Rendered};
 
 /// `content` is the revision that the order's payload names, unless the node is to use its own copy.
 pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Report, Error> {
     let mut files = SetFiles::open(node)?;
+    let mut report = attempt(node, &mut files, order, content)?;
+    if order.payload.as_ref().is_some_and(|payload| payload.etcd.protects()) {
+        report.etcd = etcd::tell(node, &mut files);
+    }
+    Ok(report)
+}
+
+fn attempt(node: &Node, files: &mut SetFiles, order: &Stage, content: Option<&Content>) -> Result<Report, Error> {
     // A repeat keeps its token: the controller may already have read the first report.
     let repeated = files.state.staged.take_if(|staged| staged.attempt == order.attempt);
     files.state.staged = None;
@@ -19,10 +27,10 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
     let follows =
         files.state.in_flight().zip(target.as_ref()).is_some_and(|(swap, target)| swap.target.hash == target.hash);
     if let Some(payload) = &order.payload {
-        let Some(rendered) = render(node, &files, payload, content)? else {
+        let Some(rendered) = render(node, files, payload, content)? else {
             return files.refuse(Refusal::ContentMissing, "the revision's files are no longer on the node");
         };
-        if let Some(outcome) = prepare(node, &mut files, payload, rendered)? {
+        if let Some(outcome) = prepare(node, files, payload, rendered)? {
             return files.decline(outcome);
         }
         finding = match files.manifest() {
@@ -34,7 +42,14 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
             Some(_) => Finding::Broken,
         };
         if finding == Finding::Serving {
-            trust_unrecorded_pod(&mut files)?;
+            trust_unrecorded_pod(files)?;
+        }
+        if payload.etcd.protects()
+            && finding != Finding::Unproven
+            && let Some(new) = files.directories().manifest(&payload.target.hash)?
+            && let Some(outcome) = etcd::obstacle(node, files, &new, finding == Finding::Broken)?
+        {
+            return files.decline(outcome);
         }
     }
     let staged = match repeated {
@@ -46,6 +61,7 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
             follows,
             armed: None,
             watched: false,
+            adrift_since: None,
         },
     };
     let token = staged.token.clone();

@@ -6,8 +6,9 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::commit::WATCHDOG_PATIENCE;
-use crate::api::{FailureOutcome, Token};
+use crate::api::{EtcdPolicy, FailureOutcome, Token};
 use crate::manifest::Manifest;
+use crate::node::etcd::{self, CatchUp};
 use crate::node::health::{RunningPods, Standard};
 use crate::node::probation::{Look, Probation, Terms};
 use crate::node::state::Swap;
@@ -70,7 +71,13 @@ impl Watchdog {
             let seconds = |seconds: u32| Duration::from_secs(seconds.into());
             let (soak, deadline) = (seconds(swap.gate.min_ready_seconds), seconds(swap.gate.deadline_seconds));
             let watchdog = node.layout.watchdog_pod(&swap.token);
-            let terms = Terms { manifest, standard, soak, deadline: deadline.saturating_add(extra), watchdog };
+            let catch_up = match swap.gate.etcd {
+                EtcdPolicy::Protect if swap.was_current => CatchUp::Always,
+                EtcdPolicy::Protect => CatchUp::IfLed,
+                EtcdPolicy::Ignore => CatchUp::Never,
+            };
+            let terms =
+                Terms { manifest, standard, soak, deadline: deadline.saturating_add(extra), watchdog, catch_up };
             (self.probation, self.look) = (Some(Probation::new(node, terms)), None);
         }
         self.probation.as_ref().zip(self.look.take())
@@ -140,6 +147,13 @@ impl Watchdog {
             };
             return conclude(files, FailureOutcome::LeftInPlace, summary);
         };
+        if !is_restored
+            && swap.gate.etcd.protects()
+            && let Some(problem) = etcd::downgrade(node.host, &files.state.etcd, &manifest)
+        {
+            let summary = format!("The manifest was left in place, since {problem}");
+            return conclude(files, FailureOutcome::LeftInPlace, &summary);
+        }
         files.state.set_phase(SwapPhase::Restoring { cause: cause.into(), since: since.clone() });
         // The cause is saved first if it can be, but a full disk must not keep the bad pod running.
         if let Err(error) = files.save() {

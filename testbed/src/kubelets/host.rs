@@ -1,10 +1,12 @@
 //! A container runtime that runs nothing, and a clock that moves only when its kubelet ticks.
 
+use std::io;
 use std::time::Duration;
 
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{NodeName, Token};
 use static_pod_operator::manifest::{Manifest, Probe};
+use static_pod_operator::node::etcd::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
 use static_pod_operator::node::{BootTime, Container, ContainerState, Error, Host, LastWords, PathKind, Sandbox};
 use static_pod_operator::protocol::Peer;
 
@@ -111,6 +113,10 @@ impl Host for FakeHost<'_> {
         Ok(())
     }
 
+    fn etcd(&self) -> &dyn EtcdHost {
+        &NoEtcd
+    }
+
     fn is_kubeadm_running(&self) -> bool {
         false
     }
@@ -121,5 +127,34 @@ impl Host for FakeHost<'_> {
 
     fn mint_token(&self) -> Result<Token, Error> {
         Ok(format!("{:016x}", fastrand::u64(..)).into())
+    }
+}
+
+/// For a node on which no etcd runs.
+pub struct NoEtcd;
+
+impl EtcdHost for NoEtcd {
+    fn launch(&self, _: &Sandbox, _: &Container) -> Option<Launch> {
+        None
+    }
+
+    fn read_at(&self, _: &str, _: u64, _: usize) -> Option<Vec<u8>> {
+        None
+    }
+
+    fn ask(&self, urls: &[&str], _: &[Identity]) -> Vec<Result<Answer, Fault>> {
+        vec![Err(Fault::Other("connection refused".into())); urls.len()]
+    }
+
+    fn members(&self, _: &str, _: &[Identity]) -> Result<Vec<Listed>, Fault> {
+        unreachable!("no member has answered")
+    }
+
+    fn hand_over(&self, _: &str, _: &[Identity], _: u64) -> Result<(), Fault> {
+        unreachable!("no member has answered")
+    }
+
+    fn snapshot(&self, _: &str, _: &[Identity], _: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> Result<(), Fault> {
+        unreachable!("no member has answered")
     }
 }

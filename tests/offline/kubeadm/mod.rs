@@ -2,6 +2,8 @@
 
 mod adopting;
 mod carrying;
+mod cluster;
+mod etcd;
 mod overlays;
 mod rig;
 mod templates;

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use static_pod_operator::api::labels::Role;
-use static_pod_operator::api::{Condition, Drift, Moment, NodeName, Revision, StaticPodSet, Token};
+use static_pod_operator::api::{Condition, Drift, FallbackPolicy, Moment, NodeName, Revision, StaticPodSet, Token};
 use static_pod_operator::common::revisions::{Lookup, StoredRevision};
 use static_pod_operator::common::{NODES, Owner, RevisionMark, SETS};
 use static_pod_operator::engine::{Effect, Kind, Request, Verb};
 use static_pod_operator::kinds::static_pod_set::{ConfigView, PODS, PodView, SetSnapshot};
 use static_pod_operator::kubeadm::Config;
 use static_pod_operator::manifest::{Manifest, Probe, flags, yaml};
+use static_pod_operator::node::etcd::EtcdHost;
 use static_pod_operator::node::linux::LinuxDisk;
 use static_pod_operator::node::tasks::{self, Watchdog};
 use static_pod_operator::node::{
@@ -27,6 +28,7 @@ use static_pod_operator::revision::Content;
 use tempfile::TempDir;
 use testbed::Release;
 
+use super::cluster::Cluster;
 use crate::cached::{self, Cached};
 use crate::{content, node};
 
@@ -42,8 +44,9 @@ pub struct Rig {
     pub runs_kubeadm: bool,
     /// Control-plane nodes that the set does not select.
     pub outsiders: Vec<NodeName>,
+    pub etcd: Cluster,
     root: TempDir,
-    clock: Cell<u64>,
+    pub clock: Cell<u64>,
 }
 
 impl Rig {
@@ -73,6 +76,7 @@ impl Rig {
             inputs,
             runs_kubeadm: false,
             outsiders: Vec::new(),
+            etcd: Cluster::of(1),
             root,
             clock: Cell::new(0),
         }
@@ -106,7 +110,7 @@ impl Rig {
         self.layout().manifest()
     }
 
-    fn layout(&self) -> Layout {
+    pub fn layout(&self) -> Layout {
         let [manifests, resources] = ["manifests", "resources"].map(|name| self.root.path().join(name));
         Layout { set: self.name.into(), manifests, resources }
     }
@@ -165,6 +169,11 @@ impl Rig {
         task(&Node { site: &site, layout: self.layout(), disk: &LinuxDisk, host: self })
     }
 
+    /// When the last swap was armed, by [`Rig::clock`].
+    pub fn swapped_at(&self) -> u64 {
+        self.on_node(|node| SetFiles::open(node).unwrap().state.swap.unwrap().since.millis)
+    }
+
     pub fn drift(&self) -> Option<Drift> {
         self.on_node(|node| tasks::drift(node, &SetFiles::open(node).unwrap(), None).unwrap())
     }
@@ -175,15 +184,14 @@ impl Rig {
         let facts = node(self.number).facts(&content.document);
         let payload = json!({
             "target": {"revision": 1, "hash": content.hash_for(&facts).unwrap()}, "facts": facts, "mayFallBack": true,
-            "pulled": true, "local": local, "shared": content.document.shared_name(),
+            "etcd": set.spec.etcd, "pulled": true, "local": local, "shared": content.document.shared_name(),
             "takeover": {"adoption": set.spec.adoption, "repair": self.spec["drift"] == "Repair", "merged": []},
         });
-        let order =
-            json!({"attempt": self.now().millis.to_string(), "payload": (permit != "release").then_some(payload)});
+        let order = json!({"attempt": self.now().millis.to_string(), "payload": (permit != "release" && permit != "removal").then_some(payload)});
         let order = serde_json::from_value(order).unwrap();
         let staged = self.on_node(|node| tasks::stage(node, &order, (!local).then_some(&content))).unwrap();
         let Outcome::Staged { token, .. } = staged.outcome else { return staged };
-        let gate = json!({"minReadySeconds": 0, "deadlineSeconds": 9, "mayFallBack": true, "mayRestartKubelet": false, "image": "i"});
+        let gate = json!({"minReadySeconds": 0, "deadlineSeconds": 9, "mayFallBack": set.spec.fallback.policy == FallbackPolicy::Automatic, "mayRestartKubelet": false, "image": "i", "etcd": set.spec.etcd});
         let order = serde_json::from_value(json!({"token": token, "permit": permit, "gate": gate})).unwrap();
         let mut watchdog = Watchdog::new(token);
         let mut step = |node: &Node| match tasks::commit(node, &order).unwrap() {
@@ -333,6 +341,11 @@ impl Host for Rig {
 
     fn restart_kubelet(&self) -> Result<(), Error> {
         Ok(())
+    }
+
+    fn etcd(&self) -> &dyn EtcdHost {
+        self.etcd.manifest.replace(self.text());
+        &self.etcd
     }
 
     fn is_kubeadm_running(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Tables of what each reconciler does, given one situation.
 
+mod etcd;
 mod installer;
 mod owner;
 mod status;

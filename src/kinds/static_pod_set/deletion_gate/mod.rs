@@ -178,7 +178,7 @@ impl<'a> Departures<'a> {
             self.is_dead(node) && self.is_dead(other) && self.successors(machine).any(|new| new.node.is_some())
         };
         let count = self.members.len().saturating_sub(self.deleted.iter().filter(is_superseded).count());
-        let needed = self.seen.set.spec.rollout.floor(count);
+        let needed = self.seen.set.floor(count);
         match Peers::without(node, &self.members, needed) {
             Ok(peers) => Ok(peers.check(self.seen)),
             Err(Shortfall::Members { .. }) => Err(format!(

@@ -156,7 +156,7 @@ fn budget(seen: &SetSnapshot, plan: &mut Plan<GuardReconciler>) -> Option<(&'sta
     let (set, name) = (&seen.set, budget_name(&seen.set));
     let spec = json!({
         // A percentage or maxUnavailable would need the owner to have a scale subresource.
-        "minAvailable": set.spec.rollout.floor(set.status().members().count()),
+        "minAvailable": set.floor(set.status().members().count()),
         "selector": {"matchLabels": {labels::SET: set.name(), labels::ROLE: Role::Guard.as_str()}},
         // A broken node can always be drained.
         "unhealthyPodEvictionPolicy": "AlwaysAllow",

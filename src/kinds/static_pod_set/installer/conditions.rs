@@ -62,7 +62,7 @@ fn available(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
                         guard.ending.is_some() || guard.terminating || !plan.is_due(guard.created + SETTLING)
                     })))
     };
-    let (up, needed) = (members.iter().filter(is_up).count(), seen.set.spec.rollout.min_available.unwrap_or(1).max(1));
+    let (up, needed) = (members.iter().filter(is_up).count(), seen.set.min_available().max(1));
     if up >= needed {
         return plan.condition(
             STATIC_PODS_AVAILABLE,
@@ -181,7 +181,9 @@ fn stuck(member: &Member, plan: &mut Plan) -> Option<(&'static str, String)> {
         let line = format!("{name}: {}", setback.message);
         match &setback.reason {
             reason if reason.is_preflight() => return Some((urgent::NODE_REFUSED, line)),
-            SetbackReason::Refused(Refusal::WatchdogNotStarted) => return Some((urgent::NODE_REFUSED, line)),
+            SetbackReason::Refused(Refusal::WatchdogNotStarted | Refusal::EtcdUnreachable) => {
+                return Some((urgent::NODE_REFUSED, line));
+            }
             SetbackReason::PodLost | SetbackReason::PodFailed if setback.count >= LOSSES_WORTH_TELLING => {
                 return Some(("InstallerPodFailed", line));
             }

@@ -5,6 +5,7 @@
 
 mod activity;
 mod conditions;
+mod etcd;
 mod goals;
 mod history;
 mod live;
@@ -87,6 +88,7 @@ impl Reconciler for Installer {
             }
         }
         if may_touch {
+            etcd::census(seen, plan);
             pods::run(seen, memory, &mut members, plan);
         }
         if is_visible {

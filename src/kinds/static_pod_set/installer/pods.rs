@@ -72,6 +72,7 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
                 may_fall_back: may_fall_back(member, &work.goal),
                 may_restart_kubelet: spec.fallback.restart_kubelet,
                 image: seen.image.to_string(),
+                etcd: spec.etcd,
             },
             most_pods: node.most_pods,
         }),
@@ -107,6 +108,7 @@ fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Op
         eject_to: document
             .filter(|it| !it.volumes.is_empty() || !it.overrides.is_empty())
             .and_then(|it| it.eject_to.clone()),
+        etcd: seen.set.spec.etcd,
     })
 }
 

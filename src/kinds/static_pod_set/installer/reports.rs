@@ -1,7 +1,7 @@
 //! Recording what node-side pods report.
 
 use super::machine::{Event, PodResult, apply};
-use super::{Member, Plan};
+use super::{Member, Plan, etcd};
 use crate::api::{FailureOutcome, Installation, NodeName, Refusal, SetbackReason};
 use crate::kinds::static_pod_set::ending::LONGEST_QUOTE;
 use crate::kinds::static_pod_set::objects::fit;
@@ -58,6 +58,9 @@ fn hear(seen: &SetSnapshot, member: &mut Member, ending: &Ending, plan: &mut Pla
     };
     let failure = report.failure.clone().filter(|failure| record_failure(seen, member, failure, &report, plan));
     record_standing(seen, member, &report);
+    if let Some(told) = &report.etcd {
+        etcd::hear(member, told, plan);
+    }
     // It may be a live volume that someone has deleted.
     let lacks_path = matches!(report.outcome, Outcome::Refused { reason: Refusal::HostPathMissing, .. });
     member.installation.live_serial.take_if(|_| lacks_path);

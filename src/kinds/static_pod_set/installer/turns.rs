@@ -45,7 +45,7 @@ pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [
         }
         apply(member, event);
     }
-    let needed = seen.set.spec.rollout.floor(members.len());
+    let needed = seen.set.floor(members.len());
     if stops_healthy_pod && needed > 0 {
         let available = members.iter().filter(|member| member.is_available()).collect();
         plan.confirm(Peers { available, needed }.check(seen));

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::objects::{attempt_pod, fit, pod_name, sync_pod, task_pod};
+use super::objects::{attempt_pod, census_pod, fit, pod_name, sync_pod, task_pod};
 use super::{PODS, PerNode, PodView, SetSnapshot, ending};
 use crate::api::conditions::PRUNE_CONTROLLER_DEGRADED;
 use crate::api::labels::Role;
@@ -40,7 +40,8 @@ impl Reconciler for Pruner {
             .members()
             .filter_map(|entry| attempt_pod(&seen.set, &entry.node_name, entry.installation.attempt.as_ref()?));
         let syncs = status.members().filter(|_| is_managed).filter_map(|entry| sync_pod(&seen.set, entry));
-        let mut in_use: BTreeSet<String> = attempts.chain(syncs).collect();
+        let mut in_use: BTreeSet<String> =
+            attempts.chain(syncs).chain(census_pod(seen).map(|(_, name)| name)).collect();
         if is_managed && can_wait(seen, &in_use, plan) {
             return plan.problems(Self::DEGRADED, &[]);
         }
@@ -77,7 +78,8 @@ impl Reconciler for Pruner {
 
 /// The pods that run to completion, but for those named.
 fn other_pods<'a>(seen: &'a SetSnapshot, in_use: &'a BTreeSet<String>) -> impl Iterator<Item = &'a PodView> {
-    let completes = |role: Role| matches!(role, Role::Stage | Role::Pull | Role::Commit | Role::Prune | Role::Sync);
+    let completes =
+        |role: Role| matches!(role, Role::Stage | Role::Pull | Role::Commit | Role::Prune | Role::Sync | Role::Census);
     let pods = seen.pods.values().map(AsRef::as_ref);
     pods.filter(move |pod| completes(pod.role) && !pod.terminating && !in_use.contains(&pod.name))
 }

@@ -118,6 +118,7 @@ fn within_cap(seen: &SetSnapshot, latest: Revision) -> BTreeSet<&NodeName> {
             entry.desire.desired_revision != Some(latest),
             entry.membership.node_ready != Some(true),
             !is_failing(entry),
+            seen.set.etcd().is_some_and(|etcd| etcd.leader.as_ref() == Some(&entry.node_name)),
             &entry.node_name,
         )
     });
