@@ -85,6 +85,14 @@ spec:
                   rule: >-
                     self.matches('^(/[^/:]+)+/?$') && !(self + '/').contains('/../') && !(self +
                     '/').contains('/./')
+              etcd:
+                description: |-
+                  For a pod that is a member of an etcd, which the nodes find out by themselves. Protect keeps its quorum, saves a
+                  snapshot before its image changes and refuses a downgrade. Ignore treats it as any other pod.
+                enum:
+                - Protect
+                - Ignore
+                type: string
               expand:
                 description: The volumes in whose text files `${{ … }}` is expanded too.
                 items:
@@ -596,7 +604,7 @@ spec:
                   minAvailable:
                     description: |-
                       No healthy pod is stopped if fewer than this many would remain, however many members there are. Set it to
-                      the quorum for etcd and the like.
+                      the quorum of a store other than etcd, whose own member list is used.
                     format: int32
                     minimum: 0.0
                     nullable: true
@@ -734,6 +742,36 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              etcd:
+                description: "If the pods are members of an etcd: how many it has. Rollouts, drains and the deletion gate keep their quorum."
+                nullable: true
+                properties:
+                  leader:
+                    description: The node whose member led when it was last asked. It is updated last.
+                    nullable: true
+                    type: string
+                  outside:
+                    default: 0
+                    description: >-
+                      How many more of them were serving than the set has nodes, and so run somewhere
+                      else.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                  since:
+                    description: When either number last changed.
+                    format: date-time
+                    type: string
+                  voters:
+                    description: How many members vote. Learners do not.
+                    format: int32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - since
+                - voters
+                type: object
+                x-kubernetes-map-type: atomic
               haltedRevision:
                 description: The latest revision, if it failed on a node. It goes to no further node.
                 format: int32

@@ -151,6 +151,12 @@ pub enum Refusal {
     KubeadmAtWork,
     /// The node no longer has the content that it was to restore.
     ContentMissing,
+    /// etcd cannot do without the node's member at present.
+    QuorumAtRisk,
+    /// etcd runs, and cannot be asked.
+    EtcdUnreachable,
+    /// The revision's etcd is too old for the data on the node.
+    EtcdDowngrade,
     /// The token has been voided.
     Superseded,
     /// The node is no longer as the permit assumed.
@@ -167,8 +173,8 @@ impl SetbackReason {
     /// Whether staging finds it, and only a person can put it right.
     pub(crate) fn is_preflight(&self) -> bool {
         use Refusal::{
-            Ahead, DiskFull, Drifted, DuplicateManifest, ForeignManifest, HostPathMissing, ImageMissing, NoPodSlot,
-            NotAdmissible, OverlayUnfit,
+            Ahead, DiskFull, Drifted, DuplicateManifest, EtcdDowngrade, ForeignManifest, HostPathMissing, ImageMissing,
+            NoPodSlot, NotAdmissible, OverlayUnfit,
         };
         matches!(
             self,
@@ -183,6 +189,7 @@ impl SetbackReason {
                     | NotAdmissible
                     | NoPodSlot
                     | OverlayUnfit
+                    | EtcdDowngrade
             )
         )
     }

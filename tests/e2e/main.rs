@@ -8,6 +8,7 @@ mod crowding;
 mod drains;
 mod drift;
 mod etcd;
+mod etcd_releases;
 mod fallback;
 mod inputs;
 mod install;

@@ -73,7 +73,7 @@ fn is_rolling(set: &StaticPodSet, bond: Option<Bond>) -> bool {
 /// Whether the budget has room, as far as the status shows.
 fn could_spare_one(set: &StaticPodSet) -> bool {
     let is_up = |entry: &&NodeStatus| entry.membership.node_ready == Some(true) && !entry.departure.leaving;
-    set.status().members().filter(is_up).count() > set.spec.rollout.floor(set.status().members().count())
+    set.status().members().filter(is_up).count() > set.floor(set.status().members().count())
 }
 
 /// A pull has no setback, and may never end.

@@ -2,6 +2,7 @@
 
 mod ahead;
 mod audit;
+mod census;
 mod commit;
 mod eject;
 mod inspect;
@@ -17,6 +18,7 @@ mod takeover;
 mod watchdog;
 
 pub use audit::{Auditor, drift};
+pub use census::census;
 pub use commit::commit;
 pub use inspect::check;
 pub use provision::{provision, provision_files};

@@ -85,12 +85,12 @@ impl<'a> Departures<'a> {
 
     fn budget(&self, node: &NodeName) -> Result<Peers<'_, 'a>, String> {
         // Dead nodes would otherwise wait for each other for ever, though their replacements serve. No ready guard is
-        // on one, so the PodDisruptionBudget has no say.
+        // on one, and an unready one is released to the drain.
         let is_superseded = |(machine, other): &&(&MachineView, &NodeName)| {
             self.is_dead(node) && self.is_dead(other) && self.successors(machine).any(|new| new.node.is_some())
         };
         let count = self.members.len().saturating_sub(self.deleted.iter().filter(is_superseded).count());
-        let needed = self.seen.set.spec.rollout.floor(count);
+        let needed = self.seen.set.floor(count);
         match Peers::without(node, &self.members, needed) {
             Ok(peers) => Ok(peers),
             Err(Shortfall::Members { .. }) => Err(format!(

@@ -14,7 +14,7 @@ use crate::kinds::static_pod_set::{PodView, SetSnapshot};
 
 /// The set's floor, and more for as long as the floor alone would admit a drain that it should not.
 pub(super) fn min_available(seen: &SetSnapshot) -> usize {
-    let floor = seen.set.spec.rollout.floor(seen.set.status().members().count());
+    let floor = seen.set.floor(seen.set.status().members().count());
     floor.saturating_add(doubles(seen) + usize::from(holds_a_drain(seen, floor)))
 }
 
