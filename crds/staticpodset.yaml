@@ -1070,6 +1070,12 @@ spec:
                       - time
                       type: object
                       x-kubernetes-map-type: atomic
+                    etcdSnapshot:
+                      description: >-
+                        Where on the node the snapshot is that was saved before etcd's image last
+                        changed.
+                      nullable: true
+                      type: string
                     firstGuardDue:
                       description: >-
                         Whether the node has had no guard since it joined, or since guards were turned
@@ -1235,13 +1241,13 @@ spec:
                       !has(self.adopted) && !has(self.attempt) && !has(self.audit) && !has(self.auditPaused) &&
                       !has(self.checked) && !has(self.currentHash) && !has(self.currentRevision) &&
                       !has(self.desiredHash) && !has(self.desiredRevision) && !has(self.drift) &&
-                      !has(self.firstGuardDue) && !has(self.guard) && !has(self.guardFailure) &&
-                      !has(self.guardSuccessor) && !has(self.lastFailedCount) && !has(self.lastFailedHash) &&
-                      !has(self.lastFailedMessage) && !has(self.lastFailedReason) &&
-                      !has(self.lastFailedRevision) && !has(self.lastFailedTime) && !has(self.lastFailedToken) &&
-                      !has(self.leaving) && !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
-                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.sharedFiles) &&
-                      !has(self.syncFailure) && !has(self.targetRevision))
+                      !has(self.etcdSnapshot) && !has(self.firstGuardDue) && !has(self.guard) &&
+                      !has(self.guardFailure) && !has(self.guardSuccessor) && !has(self.lastFailedCount) &&
+                      !has(self.lastFailedHash) && !has(self.lastFailedMessage) && !has(self.lastFailedReason) &&
+                      !has(self.lastFailedRevision) && !has(self.lastFailedTime) &&
+                      !has(self.lastFailedToken) && !has(self.leaving) && !has(self.liveSerial) && !has(self.pruneFailure)
+                      && !has(self.removed) && !has(self.retainedRevisions) && !has(self.settledTime)
+                      && !has(self.sharedFiles) && !has(self.syncFailure) && !has(self.targetRevision))
                 maxItems: 5000
                 type: array
                 x-kubernetes-list-map-keys:
