@@ -841,6 +841,25 @@ spec:
                 description: Ends the name of the Secret that keeps those values.
                 nullable: true
                 type: string
+              lastEdit:
+                description: >-
+                  The last edit of the spec that made a revision. After a restore of etcd, it
+                  tells a node that its own is lost.
+                nullable: true
+                properties:
+                  generation:
+                    description: The generation that it gave the spec.
+                    format: int64
+                    type: integer
+                  time:
+                    description: When its revision was published.
+                    format: date-time
+                    type: string
+                required:
+                - generation
+                - time
+                type: object
+                x-kubernetes-map-type: atomic
               latestAvailableRevision:
                 description: The newest complete revision. It only rises.
                 format: int32
@@ -886,6 +905,11 @@ spec:
                       description: The work in progress on the node.
                       nullable: true
                       properties:
+                        callsKubelets:
+                          description: |-
+                            Whether the node cannot reach its peers' pods, and calls their kubelets instead. Their Leases must then show
+                            that they have not just booted.
+                          type: boolean
                         finding:
                           description: What staging found on the node.
                           enum:

@@ -33,6 +33,10 @@ pub struct Attempt {
     /// What staging found on the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub finding: Option<Finding>,
+    /// Whether the node cannot reach its peers' pods, and calls their kubelets instead. Their Leases must then show
+    /// that they have not just booted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub calls_kubelets: bool,
     /// The images that the kubelet was asked to pull.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,

@@ -51,7 +51,17 @@ impl EtcdStatus {
     /// assert_eq!([1, 2, 3, 4, 5].map(EtcdStatus::needed), [0, 1, 2, 3, 3]);
     /// ```
     pub fn needed(voters: usize) -> usize {
-        (voters / 2 + 1).min(voters.saturating_sub(1))
+        Self::quorum(voters).min(voters.saturating_sub(1))
+    }
+
+    fn quorum(voters: usize) -> usize {
+        voters / 2 + 1
+    }
+
+    /// How many must be left on the set's nodes when one goes for good. Without a quorum, etcd could not even remove
+    /// that member.
+    pub fn lasting_floor(&self) -> usize {
+        Self::quorum(self.voters).saturating_sub(self.outside)
     }
 
     /// How many of those must be on the set's nodes.

@@ -38,7 +38,7 @@ pub use spec::{
     StaticPodSet, StaticPodSetSpec,
 };
 pub use status::{
-    Carriage, Departure, Desire, Drift, FailureOutcome, GuardRecord, Guarding, Installation, Lapse, LiveContent,
+    Carriage, Departure, Desire, Drift, Edit, FailureOutcome, GuardRecord, Guarding, Installation, Lapse, LiveContent,
     MOST_NODES, Membership, NodeStatus, Observation, Progress, Publication, Retention, Selection, StaticPodSetStatus,
     Witness,
 };

@@ -118,6 +118,19 @@ pub struct Publication {
     /// Since when a new revision has been on its way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub publishing_since: Option<Moment>,
+    /// The last edit of the spec that made a revision. After a restore of etcd, it tells a node that its own is lost.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_edit: Option<Edit>,
+}
+
+/// A change of a spec.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct Edit {
+    /// The generation that it gave the spec.
+    pub generation: i64,
+    /// When its revision was published.
+    pub time: Moment,
 }
 
 /// One version of the live volumes.

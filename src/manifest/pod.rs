@@ -131,6 +131,13 @@ impl Manifest {
         })
     }
 
+    /// Where to call peers that may run this pod or `other`. Empty if one of the two cannot be reached from another
+    /// node, so that only their kubelets can answer.
+    pub(crate) fn peer_ports(&self, other: &Self) -> Vec<u16> {
+        let each: [Vec<u16>; 2] = [self.public_ports().collect(), other.public_ports().collect()];
+        if each.iter().any(Vec::is_empty) { Vec::new() } else { each.concat() }
+    }
+
     /// The probed ports on which a peer's pod should answer at its node's address.
     pub(crate) fn public_ports(&self) -> impl Iterator<Item = u16> {
         let is_loopback = |host: &str| host == "localhost" || host == "::1" || host.starts_with("127.");

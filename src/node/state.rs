@@ -9,8 +9,8 @@ use super::etcd::EtcdRecord;
 use super::lineage::Lineage;
 use super::precautions::Precautions;
 use super::record::ManifestRecord;
-use crate::api::{ContentHash, FailureOutcome, Moment, Revision, Token, Uid};
-use crate::protocol::{Failure, FormatError, HealthGate, Site, Target, read_stamped, stamp};
+use crate::api::{ContentHash, FailureOutcome, Revision, Token, Uid};
+use crate::protocol::{Failure, FormatError, HealthGate, Latest, Site, Target, read_stamped, stamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -52,9 +52,9 @@ pub struct Staged {
     pub armed: Option<Swap>,
     /// The watchdog's heartbeat: it runs, and can reach the container runtime.
     pub watched: bool,
-    /// When the set's latest revision was made.
+    /// How far the set's history went.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub as_of: Option<Moment>,
+    pub as_of: Option<Latest>,
     /// Since when the commit has found the node's etcd without a quorum.
     #[serde(default, rename = "adriftSince", skip_serializing_if = "Option::is_none")]
     pub adrift_since: Option<BootTime>,
@@ -75,7 +75,7 @@ pub struct Swap {
     pub precautions: Precautions,
     /// As it was staged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub as_of: Option<Moment>,
+    pub as_of: Option<Latest>,
     /// Whether the pod that is being replaced was a member of an etcd, and had caught up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_current: bool,

@@ -6,7 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{FormatError, read_stamped, stamp};
-use crate::api::{Adoption, ContentHash, EtcdPolicy, Moment, NodeName, Paths, Revision, Token, Uid};
+use crate::api::{Adoption, ContentHash, Edit, EtcdPolicy, Moment, NodeName, Paths, Revision, Token, Uid};
 use crate::manifest::Facts;
 
 /// Which set, on which node.
@@ -117,6 +117,8 @@ pub struct Payload {
 pub struct Latest {
     pub revision: Revision,
     pub made: Moment,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edit: Option<Edit>,
 }
 
 /// Which manifests that differ from ours may be replaced.

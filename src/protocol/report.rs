@@ -59,6 +59,8 @@ pub enum Outcome {
     Staged {
         token: Token,
         finding: Finding,
+        #[serde(default, rename = "callsKubelets", skip_serializing_if = "std::ops::Not::not")]
+        calls_kubelets: bool,
     },
     NeedsImages(Vec<String>),
     NeedsTrial {

@@ -133,7 +133,7 @@ fn a_manifest_that_is_not_ours_is_named_and_left_alone() {
     fs::write(&path, "kind: Pod\n").unwrap();
     let _operator = lab.operator();
     let set = lab.create("web", &lab.spec());
-    assert_mentions(&degraded(&set), &["node-1", "/etc/kubernetes/manifests/web.yaml", "move it"]);
+    assert_mentions(&degraded(&set), &["node-1", "/etc/kubernetes/manifests/web.yaml", "give the set another name"]);
     assert_eq!((fs::read_to_string(&path).unwrap().as_str(), lab.created("web-commit-")), ("kind: Pod\n", 0));
     fs::remove_file(path).unwrap();
     set.settle(1);

@@ -102,7 +102,7 @@ fn a_salted_revision_is_read_whole_and_keeps_both_hashes() {
     assert_eq!(json!(content.document.hash()), "1a87edd7804be822");
     let old = parse(&fs::read_to_string(path("revision-on-a-node.json")).unwrap());
     let facts: Facts = serde_json::from_value(old["facts"].clone()).unwrap();
-    assert_eq!(json!(content.hash_for(&facts).unwrap()), "NODEHASH");
+    assert_eq!(json!(content.hash_for(&facts).unwrap()), "c3e53a9d72111676");
     let kept = content.render_as(&old["nodeHash"].as_str().unwrap().into(), &facts, &Paths::default());
     assert_eq!(kept.unwrap().unwrap().pod, old["pod"]);
 }

@@ -39,8 +39,6 @@ fn drains_and_rollouts_share_one_budget() {
     allows(1);
 
     lab.run("drain node-1 --timeout=5m");
-    drains::keep_one_waiting(&set, "node-2", "/www/index.html");
-    lab.run("uncordon node-2");
 
     // The drained node may be updated, since it is out already. The others wait for it.
     let before = [set.containers_on("node-2"), set.containers_on("node-3")];
@@ -50,6 +48,10 @@ fn drains_and_rollouts_share_one_budget() {
         says(status, "Progressing", "1 of 3 nodes") && says(status, "Progressing", "node-1 is cordoned (uncordon it")
     });
     assert_eq!([set.containers_on("node-2"), set.containers_on("node-3")], before);
+
+    // The update that is due must not be a way past the budget either.
+    drains::keep_one_waiting(&set, "node-2", "/www/index.html");
+    lab.run("uncordon node-2");
 
     // With the budget spent, a broken node can still be drained.
     std::fs::remove_file(lab.node_path("node-3", "/www/index.html").unwrap()).unwrap();

@@ -97,6 +97,15 @@ impl Scene {
         self
     }
 
+    /// Leaves two nodes.
+    fn of_etcd(&mut self, voters: usize) -> &mut Self {
+        self.nodes.pop();
+        self.machines.pop();
+        self.web["status"]["nodeStatuses"].as_array_mut().unwrap().pop();
+        self.web["status"]["etcd"] = json!({"voters": voters, "since": NOW});
+        self
+    }
+
     fn kill(&mut self, number: usize) -> &mut Self {
         self.nodes[number - 1].ready = false;
         self
@@ -301,6 +310,8 @@ fn the_gate_releases_only_what_the_set_can_spare() {
         ("the node itself has", |s| alone(s).silent.push("node-1"), "edit m-1", LEAVING),
         ("a peer is being updated", |s| alone(s).entry(3)["targetRevision"] = json!(2), "", "node-3 is being updated"),
         ("the floor is all", |s| alone(s).web["spec"]["rollout"] = json!({"minAvailable": 3}), "", "minAvailable is 3"),
+        ("etcd has two members", |s| _ = alone(s).of_etcd(2), "", "etcd would lose its quorum for good"),
+        ("and then only the other", |s| _ = alone(s).of_etcd(1), "edit m-1", LEAVING),
         ("two at once", |s| _ = alone(s).delete("m-2"), "edit m-1", "m-2 waits for node-1 to go"),
         ("one has left by itself", |s| alone(s).delete("m-2").machine("m-2")["spec"] = json!({}), "", "waits for node-2 to go"),
         ("the dead one goes first", |s| _ = alone(s).delete("m-2").kill(2), "edit m-2", LEAVING),

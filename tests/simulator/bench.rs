@@ -8,7 +8,7 @@ use static_pod_operator::api::{ContentHash, Revision, Token};
 use static_pod_operator::common::NodeView;
 use static_pod_operator::node::{Error, Node, NodeState, tasks};
 use static_pod_operator::protocol::{
-    Commit, HealthGate, Outcome, Payload, Permit, Report, Site, Stage, Takeover, Target,
+    Commit, HealthGate, Latest, Outcome, Payload, Permit, Report, Site, Stage, Takeover, Target,
 };
 use static_pod_operator::revision::{Content, Input, InputKind, assemble};
 
@@ -31,6 +31,8 @@ pub struct Bench {
     pub machine: Machine,
     pub gate: HealthGate,
     pub takeover: Takeover,
+    pub latest: Option<Latest>,
+    pub is_local: bool,
     /// That of the next revision staged.
     pub image: &'static str,
     site: Site,
@@ -73,6 +75,8 @@ impl Bench {
             gate: serde_json::from_value(gate).unwrap(),
             site: serde_json::from_value(site).unwrap(),
             takeover: Takeover::default(),
+            latest: None,
+            is_local: false,
             image: IMAGE,
             attempts: 0,
         };
@@ -107,6 +111,7 @@ impl Bench {
         let (mut payload, content) = wanted.map(|(number, behaviour)| revision(number, behaviour, self.image)).unzip();
         if let Some(payload) = &mut payload {
             payload.takeover = self.takeover.clone();
+            (payload.latest, payload.local) = (self.latest, self.is_local);
         }
         let order: Stage =
             serde_json::from_value(json!({"attempt": self.attempts.to_string(), "payload": payload})).unwrap();

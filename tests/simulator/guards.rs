@@ -55,14 +55,20 @@ fn a_second_drain_waits_through_whatever_passes() {
         |sim| cut_power(sim, &"n2".into(), 70_000),
         outdate_guards,
     ];
-    play(&["web"], REFUSED, |sim| {
-        spend_the_budget(sim);
-        for (index, event) in events.into_iter().enumerate() {
-            event(sim);
-            sim.run_for(120_000);
-            assert!(!is_drained(sim, "n2"), "event {index} admits the drain");
-        }
-    });
+    for is_rolling in [false, true] {
+        play(&["web"], REFUSED, |sim| {
+            spend_the_budget(sim);
+            if is_rolling {
+                improve_content(sim);
+                sim.run_for(30_000);
+            }
+            for (index, event) in events.into_iter().enumerate() {
+                event(sim);
+                sim.run_for(120_000);
+                assert!(!is_drained(sim, "n2"), "event {index} admits the drain; rolling: {is_rolling}");
+            }
+        });
+    }
 }
 
 #[test]

@@ -30,6 +30,7 @@ mod plots;
 mod process;
 mod races;
 mod requests;
+mod restores;
 mod retention;
 mod scenario;
 mod seeds;

@@ -52,7 +52,7 @@ pub fn perform(event: &str, story: impl FnOnce(&mut Simulation)) {
 /// Starts a rollout, and returns the first node to enter `phase` and one of its peers.
 fn roll_until(sim: &mut Simulation, phase: Phase) -> (NodeName, NodeName) {
     improve_content(sim);
-    let node = sim.await_phase(10_000, phase).unwrap();
+    let node = sim.await_phase(30_000, phase).unwrap();
     let peer = sim.nodes.keys().find(|peer| **peer != node).unwrap().clone();
     (node, peer)
 }
@@ -118,7 +118,7 @@ fn probe_on_loopback(sim: &mut Simulation) {
     sim.cluster.api.edit_spec("web", |spec| {
         spec.template["spec"]["containers"][0]["readinessProbe"]["tcpSocket"]["host"] = "127.0.0.1".into();
     });
-    sim.run_for(90_000);
+    sim.run_for(150_000);
 }
 
 #[test]
@@ -126,6 +126,20 @@ fn a_rebooted_peer_does_not_count_by_its_kubelets_answer_and_its_old_guard() {
     play(&["web"], "leases read", |sim| {
         probe_on_loopback(sim);
         reboot_a_peer(sim, 30_000);
+    });
+}
+
+#[test]
+fn nor_does_one_whose_kubelet_answers_before_it_has_reached_the_api() {
+    play(&["web"], "leases read", |sim| {
+        probe_on_loopback(sim);
+        cut_power(sim, &"n3".into(), 16_000);
+        let now = sim.cluster.now();
+        let peer = sim.nodes.get_mut(&"n3".into()).unwrap();
+        (peer.warm_up, peer.cut_off_until) = (30_000, now + 40_000);
+        sim.run_for(17_000);
+        improve_content(sim);
+        assert_eq!(sim.await_phase(20_000, Phase::Committing), None);
     });
 }
 

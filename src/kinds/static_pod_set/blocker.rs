@@ -41,6 +41,8 @@ pub(crate) enum Blocker {
     GuardsRemain,
     #[error("has recovered, and will be checked again")]
     Recovered,
+    #[error("is cordoned and fails its check; it waits up to a minute, in case that passes")]
+    Release,
     #[error("waits for {} to finish", text::list(.0, ", ", 3))]
     Updating(Vec<NodeName>),
     #[error("waits because {0}")]
@@ -50,6 +52,8 @@ pub(crate) enum Blocker {
         text::list(.0, ", ", 3)
     )]
     SilentPeers(Vec<NodeName>),
+    #[error("waits for signs of life from {}, which take 20 s from a node that runs", text::list(.0, ", ", 3))]
+    SignsOfLife(Vec<NodeName>),
     #[error("leads etcd, and goes after {}", text::list(.0, ", ", 3))]
     Leader(Vec<NodeName>),
     #[error("waits for its guard to be Ready")]

@@ -72,7 +72,10 @@ fn is_rolling(set: &StaticPodSet, bond: Option<Bond>) -> bool {
 
 /// Whether the budget has room, as far as the status shows.
 fn could_spare_one(set: &StaticPodSet) -> bool {
-    let is_up = |entry: &&NodeStatus| entry.membership.node_ready == Some(true) && !entry.departure.leaving;
+    let is_up = |entry: &&NodeStatus| {
+        let has_lapsed = entry.guarding.guard.as_ref().is_some_and(|guard| guard.lapse.is_some());
+        entry.membership.node_ready == Some(true) && !entry.departure.leaving && !has_lapsed
+    };
     set.status().members().filter(is_up).count() > set.floor(set.status().members().count())
 }
 

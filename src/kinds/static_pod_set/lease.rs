@@ -67,6 +67,11 @@ impl Leases {
         }
     }
 
+    /// `None` if one of them has never been read.
+    pub fn oldest_read(&self, nodes: &[NodeName]) -> Option<Moment> {
+        nodes.iter().map(|node| self.of(node).map(|lease| lease.read)).min().flatten()
+    }
+
     pub fn of(&self, node: &NodeName) -> Option<&Renewals> {
         self.0.get(node)
     }

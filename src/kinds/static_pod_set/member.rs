@@ -129,6 +129,10 @@ impl<'a> Member<'a> {
         self.installation.is_swapping()
     }
 
+    pub fn calls_kubelets(&self) -> bool {
+        self.state.ticket().is_some_and(|ticket| ticket.calls_kubelets)
+    }
+
     pub fn is_node_ready(&self) -> bool {
         self.node.is_some_and(|node| node.ready)
     }

@@ -4,8 +4,10 @@ use k8s_openapi::api::core::v1::Pod;
 
 use super::SetSnapshot;
 use crate::api::labels::Role;
-use crate::api::{Attempt, NodeName, NodeStatus, Phase, StaticPodSet, Subject};
+use crate::api::{Attempt, ManagementState, NodeName, NodeStatus, Phase, StaticPodSet, Subject};
 use crate::common::{NodeView, id};
+use crate::kubeadm::Component;
+use crate::node::etcd::is_etcd;
 use crate::protocol::{Order, Site, Task, pod};
 use crate::text;
 
@@ -52,14 +54,29 @@ pub(crate) fn sync_pod(set: &StaticPodSet, entry: &NodeStatus) -> Option<String>
     (entry.installation.live_serial != Some(serial)).then(|| pod_name(set, Role::Sync, &entry.node_name, &id))
 }
 
-/// The pod that counts etcd's members, and its node, if they are not simply one on each node.
+/// Whether the nodes may have something to say of etcd's members that the status lacks.
+fn needs_census(set: &StaticPodSet) -> bool {
+    let members = || set.status().members();
+    let Some(etcd) = set.etcd() else {
+        // Stage and commit pods tell it, but the last may have run under `Ignore` or an earlier release.
+        return set.spec.etcd.protects()
+            && set.management_state() == ManagementState::Managed
+            && members().all(|entry| entry.installation.attempt.is_none())
+            && members().any(|entry| entry.installation.current_hash.is_some())
+            && (Component::of(set) == Some(Component::Etcd) || is_etcd(&set.spec.template.clone().into()));
+    };
+    // The gate holds a Machine of two until its member has been removed.
+    etcd.voters != members().count() || etcd.outside > 0 || (etcd.voters == 2 && set.has_gate())
+}
+
+/// The pod that counts etcd's members, and its node, unless they are known to be simply one on each node.
 pub(crate) fn census_pod(seen: &SetSnapshot) -> Option<(&NodeView, String)> {
-    let (set, nodes) = (&seen.set, seen.set.status().members().count());
-    let etcd = set.etcd().filter(|etcd| etcd.voters != nodes || etcd.outside > 0)?;
+    let (set, nodes) = (Some(&seen.set).filter(|set| needs_census(set))?, seen.set.status().members().count());
     let is_up = |node: &NodeView| seen.pods_with(Role::Operand).any(|mirror| mirror.node == node.name && mirror.ready);
     let hosts = set.status().members().filter_map(|entry| seen.node_of(entry)).filter(|node| node.ready);
     let node = hosts.min_by_key(|node| (!is_up(node), node.cordoned))?;
-    let order = format!("{nodes} {} {} {}", etcd.voters, etcd.outside, etcd.since);
+    let known = set.etcd().map(|etcd| format!("{} {} {}", etcd.voters, etcd.outside, etcd.since));
+    let order = format!("{nodes} {}", known.unwrap_or_else(|| set.metadata.generation.unwrap_or(0).to_string()));
     Some((node, pod_name(set, Role::Census, &node.name, &id(&[set.uid().as_str(), node.uid.as_str(), &order]))))
 }
 

@@ -47,10 +47,21 @@ impl<'a> Silences<'a> {
         self.last(peer).is_some_and(|time| !self.has_run_since(peer, time))
     }
 
+    /// The peers whose Leases show no unbroken run up to now, if too few others' do.
+    ///
+    /// A kubelet answers as soon as its node has booted, and long before the API knows of that if it needs its node's
+    /// own API server. Where only kubelets can be called, the gap in the Lease is all that gives the reboot away.
+    pub(super) fn without_signs_of_life(&self, Peers { available, needed }: Peers) -> Vec<NodeName> {
+        let quiet =
+            available.iter().map(|peer| peer.name()).filter(|peer| !self.has_run_since(peer, Moment::default()));
+        let quiet: Vec<NodeName> = quiet.cloned().collect();
+        if available.len() - quiet.len() < needed { quiet } else { Vec::new() }
+    }
+
     /// Those of `peers` whose Leases tell something, and when to read them next.
     pub fn leases<'n>(&self, peers: impl Iterator<Item = &'n NodeName>) -> (Vec<NodeName>, Moment) {
         let silent: Vec<NodeName> = peers.filter(|peer| self.last(peer).is_some()).cloned().collect();
-        let oldest_read = silent.iter().map(|peer| self.leases.of(peer).map(|lease| lease.read)).min().flatten();
+        let oldest_read = self.leases.oldest_read(&silent);
         (silent, oldest_read.map_or(self.seen.now, |read| read + LEASE_POLL))
     }
 

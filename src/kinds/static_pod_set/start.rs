@@ -142,6 +142,8 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
     }
     if member.state().finding() == Some(Finding::Broken) {
         require(member.ready_guard().is_none(), Blocker::Recovered)?;
+        // The swap would take the guard away, and so admit a waiting drain on the word of one failed check.
+        require(!member.is_cordoned() || member.guard.is_none(), Blocker::Release)?;
         has_slot(member, members)?;
     } else {
         let needed = seen.set.floor(members.len());
@@ -152,6 +154,10 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
         if !member.is_claimed() {
             may_lead_off(member, members)?;
             may_evict(member)?;
+            if member.calls_kubelets() {
+                let quiet = silences.without_signs_of_life(Peers { available: peers, needed });
+                require(quiet.is_empty(), Blocker::SignsOfLife(quiet))?;
+            }
         }
     }
     if let Some(holder) = group::turn_holder(seen, member.state().finding()).filter(|_| !member.is_swapping()) {

@@ -78,6 +78,7 @@ pub enum Goal {
 pub struct Ticket {
     pub token: Token,
     pub finding: Finding,
+    pub calls_kubelets: bool,
 }
 
 impl Goal {
@@ -112,6 +113,7 @@ impl State {
             since,
             token,
             finding,
+            calls_kubelets,
             images,
             trial,
             silent_peers,
@@ -125,7 +127,7 @@ impl State {
             _ => return None,
         };
         let work = Work { goal, id, since, images, trial, silent_peers, silence, setback };
-        let ticket = token.zip(finding).map(|(token, finding)| Ticket { token, finding });
+        let ticket = token.zip(finding).map(|(token, finding)| Ticket { token, finding, calls_kubelets });
         Some(match phase {
             Phase::Staging => Self::Staging { work, inherited },
             Phase::Pulling => Self::Pulling { work, inherited },
@@ -151,6 +153,7 @@ impl State {
         let Work { goal, id, since, images, trial, silent_peers, silence, setback } = work.clone();
         let (revision, hash) = goal.target().map(|target| (target.revision, target.hash.clone())).unzip();
         let (token, finding) = self.ticket().map(|ticket| (ticket.token.clone(), ticket.finding)).unzip();
+        let calls_kubelets = self.ticket().is_some_and(|ticket| ticket.calls_kubelets);
         let restoring = matches!(goal, Goal::Restore(_));
         let attempt = Attempt {
             id,
@@ -161,6 +164,7 @@ impl State {
             since,
             token,
             finding,
+            calls_kubelets,
             images,
             trial,
             silent_peers,

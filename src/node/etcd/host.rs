@@ -9,7 +9,7 @@ use crate::node::{Container, Sandbox};
 pub trait EtcdHost {
     /// `None` if the runtime does not say.
     fn launch(&self, sandbox: &Sandbox, container: &Container) -> Option<Launch>;
-    /// `None` unless a file of the node has that many bytes there.
+    /// Up to that many bytes of a file of the node. `None` if it cannot be read.
     fn read_at(&self, path: &str, offset: u64, length: usize) -> Option<Vec<u8>>;
     /// Asks all at once, so that the dead do not make the others' answers old.
     fn ask(&self, urls: &[&str], identities: &[Identity]) -> Vec<Result<Answer, Fault>>;

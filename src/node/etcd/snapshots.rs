@@ -1,11 +1,14 @@
 //! The copies of etcd's database that are saved before its image changes.
 
+use std::io;
 use std::path::Path;
 
 use ring::digest::{Context, SHA256, SHA256_OUTPUT_LEN};
+use tracing::warn;
 
 use super::WAY_OUT;
 use super::inquiry::{Contact, Local};
+use super::setup::Setup;
 use crate::manifest::Manifest;
 use crate::node::disk::At;
 use crate::node::{Access, Error, Layout, Node, SetFiles};
@@ -14,6 +17,10 @@ use crate::protocol::{Outcome, Refusal, Target};
 /// The one before the last may be the only one of the previous release.
 const KEPT: usize = 2;
 const HEADROOM: u64 = 16 << 20;
+const COPY: &str = "etcd-stopped";
+const PIECE_BYTES: usize = 1 << 20;
+/// Holds the two pages of which every transaction rewrites one, at any page size.
+const HEADER_BYTES: usize = 128 << 10;
 
 /// Whether `new` would run the member from another image, be it under the same tag.
 pub(super) fn is_due(local: &Local, new: &Manifest) -> Result<bool, Error> {
@@ -47,13 +54,10 @@ pub(super) fn save(
     (local, contact): (&Local, &Contact),
     target: &Target,
 ) -> Result<Option<Outcome>, Error> {
-    let (disk, directory) = (node.disk, node.layout.snapshots());
-    let draft = files.directories().scratch()?;
+    let (disk, draft) = (node.disk, files.directories().scratch()?);
     if let Some(refusal) = lacks_room(node, contact)? {
         return Ok(Some(refusal));
     }
-    disk.create_dir(&directory, 0o700).at("create", &directory)?;
-    disk.sync_parent(&directory)?;
     if let Err(problem) = download(node, local, contact, &draft) {
         disk.remove(&draft).at("remove", &draft)?;
         let message =
@@ -63,16 +67,63 @@ pub(super) fn save(
     // With the version, or a set that is made anew could write over the only snapshot of an older release.
     let version: String =
         contact.answer.version.chars().filter(|it| it.is_ascii_digit() || *it == '.').take(16).collect();
-    let name = format!("etcd-{version}-before-revision-{}.db", target.revision);
-    disk.rename_synced(&draft, &directory.join(&name))?;
+    keep(node, files, &draft, format!("etcd-{version}-before-revision-{}.db", target.revision)).map(|()| None)
+}
+
+/// Copies the database of a member that cannot give a snapshot, if `new` has other images. The lack of a copy must not
+/// keep the member from being repaired.
+pub(super) fn copy(node: &Node, files: &mut SetFiles, new: &Manifest, target: &Target) -> Result<(), Error> {
+    let Some(old) = files.manifest().filter(|old| !old.images().eq(new.images())) else { return Ok(()) };
+    let written = Setup::of(old, &|_| None, &|path| node.host.read_file(path)).and_then(|setup| setup.database());
+    let Some(database) = written.or(files.state.etcd.database.clone()) else { return Ok(()) };
+    let draft = files.directories().scratch()?;
+    match transcribe(node, &database, &draft) {
+        Ok(()) => keep(node, files, &draft, format!("{COPY}-before-revision-{}.db", target.revision)),
+        Err(error) => {
+            warn!(%error, "etcd's image changes with no copy of its database");
+            node.disk.remove(&draft).at("remove", &draft)
+        }
+    }
+}
+
+/// Writes the database as etcd would in a snapshot, followed by its checksum.
+fn transcribe(node: &Node, database: &str, path: &Path) -> io::Result<()> {
+    let read = |offset: u64, length: usize| {
+        node.host.etcd().read_at(database, offset, length).ok_or_else(|| io::Error::other("it cannot be read"))
+    };
+    node.disk.write(path, &[], Access::PRIVATE)?;
+    let (header, mut hash, mut offset) = (read(0, HEADER_BYTES)?, Context::new(&SHA256), 0);
+    while let piece @ [_, ..] = &read(offset, PIECE_BYTES)?[..] {
+        offset += piece.len() as u64;
+        if node.disk.free_bytes(&node.layout.resources)? < offset + HEADROOM {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        hash.update(piece);
+        node.disk.append(path, piece)?;
+    }
+    if header.is_empty() || read(0, HEADER_BYTES)? != header {
+        return Err(io::Error::other("it is empty, or was written to meanwhile"));
+    }
+    node.disk.append(path, hash.finish().as_ref())?;
+    node.disk.sync(path)
+}
+
+/// A copy may be of damaged data, so it displaces only another copy.
+fn keep(node: &Node, files: &mut SetFiles, draft: &Path, name: String) -> Result<(), Error> {
+    let (disk, directory) = (node.disk, node.layout.snapshots());
+    disk.create_dir(&directory, 0o700).at("create", &directory)?;
+    disk.sync_parent(&directory)?;
+    disk.rename_synced(draft, &directory.join(&name))?;
     let kept = &mut files.state.etcd.snapshots;
-    kept.retain(|other| *other != name);
+    kept.retain(|other| *other != name && !other.starts_with(COPY));
+    if !name.starts_with(COPY) {
+        kept.drain(..(kept.len() + 1).saturating_sub(KEPT));
+    }
     kept.push(name);
-    kept.drain(..kept.len().saturating_sub(KEPT));
     files.save()?;
     let present = disk.list(&directory).at("list", &directory)?;
     let mut old = present.iter().filter(|name| name.starts_with("etcd-") && !files.state.etcd.snapshots.contains(name));
-    old.try_for_each(|name| disk.remove_synced(&directory.join(name))).map(|()| None)
+    old.try_for_each(|name| disk.remove_synced(&directory.join(name)))
 }
 
 fn download(node: &Node, local: &Local, contact: &Contact, path: &Path) -> Result<(), String> {

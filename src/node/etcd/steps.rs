@@ -93,7 +93,7 @@ pub(in crate::node) fn consent(
     {
         return Ok(Consent::Refused(refusal));
     }
-    let Some((local, contact)) = visit(node, files)? else { return Ok(Consent::Given { was_current: false }) };
+    let Some((local, contact)) = visit(node, files)? else { return without_its_word(node, files, stop) };
     let verdict = contact.as_ref().map_err(Fault::clone).and_then(|contact| {
         if contact.answer.is_learner {
             return Ok(Verdict::Spare { successor: None });
@@ -110,7 +110,7 @@ pub(in crate::node) fn consent(
         Err(_) if is_broken || files.standing() == Standing::Stranded => None,
         Err(fault) => return Ok(Consent::Refused(unreachable(&fault))),
     };
-    let Ok(contact) = contact else { return Ok(Consent::Given { was_current: false }) };
+    let Ok(contact) = contact else { return without_its_word(node, files, stop) };
     let refusal = match (stop, successor) {
         (Stop::Soon(new, target), _) if !contact.answer.is_learner && snapshots::is_due(&local, new)? => {
             // The lack of one must not keep a member from being repaired.
@@ -120,6 +120,14 @@ pub(in crate::node) fn consent(
         _ => None,
     };
     Ok(refusal.map_or(Consent::Given { was_current: contact.answer.is_current }, Consent::Refused))
+}
+
+/// For a member that does not run, or does not answer.
+fn without_its_word(node: &Node, files: &mut SetFiles, stop: Stop) -> Result<Consent, Error> {
+    if let Stop::Soon(new, target) = stop {
+        snapshots::copy(node, files, new, target)?;
+    }
+    Ok(Consent::Given { was_current: false })
 }
 
 /// Whether the member has been without a quorum, at every look, for longer than an election takes.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
@@ -316,9 +316,10 @@ impl EtcdHost for Linux {
 
     fn read_at(&self, path: &str, offset: u64, length: usize) -> Option<Vec<u8>> {
         // Opening a pipe would wait for ever.
-        let file = File::open(resolve(&self.root, path).filter(|path| path.is_file())?).ok()?;
-        let mut bytes = vec![0; length];
-        file.read_exact_at(&mut bytes, offset).ok().map(|()| bytes)
+        let mut file = File::open(resolve(&self.root, path).filter(|path| path.is_file())?).ok()?;
+        file.seek(SeekFrom::Start(offset)).ok()?;
+        let mut bytes = Vec::with_capacity(length);
+        file.take(length as u64).read_to_end(&mut bytes).ok().map(|_| bytes)
     }
 
     fn ask(&self, urls: &[&str], identities: &[Identity]) -> Vec<Result<Answer, Fault>> {

@@ -161,9 +161,7 @@ fn confirm(node: &Node, files: &SetFiles, permit: &Permit, new: &Manifest) -> Re
     };
     match permit {
         Permit::Budget { peers, needed } => {
-            // Peers may run either revision. If one listens on loopback alone, only their kubelets can answer.
-            let each: [Vec<u16>; 2] = [current.public_ports().collect(), new.public_ports().collect()];
-            let ports = if each.iter().any(Vec::is_empty) { Vec::new() } else { each.concat() };
+            let ports = current.peer_ports(new);
             let mut silent = if *needed == 0 { Vec::new() } else { missing_peers(node, peers, &ports) };
             if peers.len().saturating_sub(silent.len()) >= *needed {
                 return Ok(None);

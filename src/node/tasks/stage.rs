@@ -15,6 +15,10 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
     if order.payload.as_ref().is_some_and(|payload| payload.etcd.protects()) {
         report.etcd = etcd::tell(node, &mut files);
     }
+    // etcd's members are asked themselves.
+    if let Outcome::Staged { calls_kubelets, .. } = &mut report.outcome {
+        *calls_kubelets &= report.etcd.as_ref().is_none_or(|etcd| etcd.headcount.is_none());
+    }
     Ok(report)
 }
 
@@ -22,7 +26,7 @@ fn attempt(node: &Node, files: &mut SetFiles, order: &Stage, content: Option<&Co
     // A repeat keeps its token: the controller may already have read the first report.
     let repeated = files.state.staged.take_if(|staged| staged.attempt == order.attempt);
     files.state.staged = None;
-    let mut finding = Finding::Empty;
+    let (mut finding, mut calls_kubelets) = (Finding::Empty, false);
     let target = order.payload.as_ref().map(|payload| payload.target.clone());
     let follows =
         files.state.in_flight().zip(target.as_ref()).is_some_and(|(swap, target)| swap.target.hash == target.hash);
@@ -44,12 +48,15 @@ fn attempt(node: &Node, files: &mut SetFiles, order: &Stage, content: Option<&Co
             Some(current) if health::may_be_serving(node.host, current)? => Finding::Serving,
             Some(_) => Finding::Broken,
         };
+        let new = files.directories().manifest(&payload.target.hash)?;
         if finding == Finding::Serving {
+            calls_kubelets =
+                files.manifest().zip(new.as_ref()).is_some_and(|(old, new)| old.peer_ports(new).is_empty());
             trust_unrecorded_pod(files)?;
         }
         if payload.etcd.protects()
             && finding != Finding::Unproven
-            && let Some(new) = files.directories().manifest(&payload.target.hash)?
+            && let Some(new) = new
             && let Some(outcome) = etcd::obstacle(node, files, &new, finding == Finding::Broken)?
         {
             return files.decline(outcome);
@@ -64,13 +71,13 @@ fn attempt(node: &Node, files: &mut SetFiles, order: &Stage, content: Option<&Co
             follows,
             armed: None,
             watched: false,
-            as_of: order.payload.as_ref().and_then(|payload| Some(payload.latest?.made)),
+            as_of: order.payload.as_ref().and_then(|payload| payload.latest),
             adrift_since: None,
         },
     };
     let token = staged.token.clone();
     files.state.staged = Some(staged);
-    files.report(Outcome::Staged { token, finding })
+    files.report(Outcome::Staged { token, finding, calls_kubelets })
 }
 
 fn unusable(problem: String) -> Error {

@@ -46,8 +46,10 @@ impl EtcdHost for Cluster {
         None
     }
 
-    fn read_at(&self, _: &str, _: u64, _: usize) -> Option<Vec<u8>> {
-        None
+    fn read_at(&self, path: &str, offset: u64, length: usize) -> Option<Vec<u8>> {
+        let rest =
+            DATABASE.get(usize::try_from(offset).unwrap()..).filter(|_| path == "/var/lib/etcd/member/snap/db")?;
+        Some(rest[..length.min(rest.len())].to_vec())
     }
 
     fn ask(&self, urls: &[&str], _: &[Identity]) -> Vec<Result<Answer, Fault>> {

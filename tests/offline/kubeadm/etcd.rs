@@ -129,3 +129,22 @@ fn a_whole_snapshot_is_saved_before_the_image_changes_and_the_oldest_goes() {
     }
     assert!(!directory.join("etcd-3.9.0-before-revision-1.db").exists());
 }
+
+#[test]
+fn the_database_of_a_member_that_is_down_is_copied_and_displaces_no_snapshot() {
+    let mut rig = member_of(1);
+    rig.spec = with_image("3.9.1");
+    let snapshot = rig.update(false).etcd.unwrap().snapshot.unwrap();
+    rig.spec["overlay"]["flags"] = json!({BROKEN: true});
+    rig.spec["fallback"] = json!({"policy": "Never"});
+    assert!(rig.update(false).failure.is_some());
+    rig.etcd.members[0] = dead();
+    let read =
+        |rig: &Rig, path: &str| fs::read(rig.layout().snapshots().join(path.rsplit('/').next().unwrap())).unwrap();
+    for patch in 2..=4 {
+        rig.spec["overlay"]["patch"] = with_image(&format!("3.9.{patch}"))["overlay"]["patch"].take();
+        let copy = rig.update_with(false, &json!("broken")).etcd.unwrap().snapshot.unwrap();
+        assert!(copy.ends_with("etcd-stopped-before-revision-1.db"), "{copy}");
+        assert_eq!(read(&rig, &copy), read(&rig, &snapshot));
+    }
+}

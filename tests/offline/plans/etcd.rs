@@ -18,6 +18,11 @@ fn of_two_nodes(scene: &mut Scene, voters: usize, outside: usize) {
     counted(scene, voters, outside);
 }
 
+fn settled_etcd(scene: &mut Scene) {
+    scene.set["spec"]["template"]["spec"]["containers"][0]["command"] = json!(["etcd"]);
+    scene.entry(1)["attempt"].take();
+}
+
 #[test]
 fn the_floor_is_the_quorum_and_the_leader_goes_last() {
     let rows: [Row<Result<(), &str>>; 10] = [
@@ -91,8 +96,25 @@ fn the_floor_is_the_quorum_and_the_leader_goes_last() {
 
 #[test]
 fn members_are_counted_only_while_they_are_not_the_nodes() {
-    let rows: [Row<bool>; 4] = [
+    let rows: [Row<bool>; 7] = [
         ("it is no etcd", |_| {}, false),
+        ("an etcd has never been asked", settled_etcd, true),
+        (
+            "nor is it to be",
+            |scene| {
+                settled_etcd(scene);
+                scene.set["spec"]["etcd"] = json!("Ignore");
+            },
+            false,
+        ),
+        (
+            "a gate waits for one of two to be removed",
+            |scene| {
+                of_two_nodes(scene, 2, 0);
+                scene.set["spec"]["deletionGate"] = json!(true);
+            },
+            true,
+        ),
         ("one on each node", |scene| counted(scene, 3, 0), false),
         ("one too many", |scene| counted(scene, 4, 0), true),
         ("one is still a learner", |scene| counted(scene, 2, 0), true),

@@ -195,7 +195,11 @@ fn the_control_planes_sets_take_turns_unless_one_is_broken_stuck_or_set_apart() 
     fn name_groups(scene: &mut Scene, ours: Value) {
         (scene.set["spec"]["rollout"]["group"], scene.group[0]["spec"]["rollout"]["group"]) = (ours, json!("data"));
     }
-    let rows: [Row<bool>; 7] = [
+    fn crash(etcd: &mut Scene) {
+        etcd.entry(3)["guard"]["lapse"] = json!({"witness": "Guard", "since": NOW});
+    }
+    let rows: [Row<bool>; 8] = [
+        ("etcd waits for a pod that has broken", |scene| _ = beside_etcd(scene, crash), false),
         ("etcd is rolling", |scene| _ = beside_etcd(scene, |_| {}), true),
         ("etcd is swapping", |scene| _ = beside_etcd(scene, |etcd| etcd.claim("Committing")), true),
         ("etcd's last node refuses", |scene| _ = beside_etcd(scene, refuse), false),

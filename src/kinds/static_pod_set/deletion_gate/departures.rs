@@ -1,6 +1,6 @@
 //! Whether a set can spare the node of a Machine that is being deleted.
 
-use crate::api::{ControlPlaneSet, ManagementState, NodeName, Strategy, Subject, labels};
+use crate::api::{ControlPlaneSet, EtcdStatus, ManagementState, NodeName, Strategy, Subject, labels};
 use crate::common::Visibility;
 use crate::common::machines::{MachineView, indexes};
 use crate::kinds::static_pod_set::SetSnapshot;
@@ -90,9 +90,14 @@ impl<'a> Departures<'a> {
             self.is_dead(node) && self.is_dead(other) && self.successors(machine).any(|new| new.node.is_some())
         };
         let count = self.members.len().saturating_sub(self.deleted.iter().filter(is_superseded).count());
-        let needed = self.seen.set.floor(count);
+        let (floor, etcd) = (self.seen.set.floor(count), self.seen.set.etcd());
+        let needed = floor.max(etcd.map_or(0, EtcdStatus::lasting_floor));
         match Peers::without(node, &self.members, needed) {
             Ok(peers) => Ok(peers),
+            Err(Shortfall::Members { .. }) if needed > floor => {
+                Err("waits because etcd would lose its quorum for good; add a member, or remove this one from etcd"
+                    .into())
+            }
             Err(Shortfall::Members { .. }) => Err(format!(
                 "waits because minAvailable is {needed}; add a node, or lower it if no quorum needs that many"
             )),

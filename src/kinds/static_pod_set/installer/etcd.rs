@@ -35,9 +35,10 @@ pub(super) fn census(seen: &SetSnapshot, plan: &mut Plan) {
     if !seen.set.spec.etcd.protects() || seen.set.management_state() == ManagementState::Removed {
         plan.set.etcd = None;
     }
-    let (Some((node, name)), Some(known)) = (census_pod(seen), seen.set.etcd()) else { return };
+    let Some((node, name)) = census_pod(seen) else { return };
     let Some(pod) = seen.pods.get(&name) else {
-        let order = Census { nodes: seen.set.status().members().count(), voters: known.voters, outside: known.outside };
+        let (voters, outside) = seen.set.etcd().map_or((0, 0), |known| (known.voters, known.outside));
+        let order = Census { nodes: seen.set.status().members().count(), voters, outside };
         return plan.create(&PODS, task_pod(seen, &name, node, Task::Census(order)));
     };
     let is_spent = match pod.ending.as_ref().map(|ending| Report::decode(&ending.message).ok()?.etcd?.headcount) {

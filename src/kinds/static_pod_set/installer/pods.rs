@@ -104,7 +104,11 @@ fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Op
         kubelet_minor: node.kubelet_minor,
         current: current.map(|(revision, hash)| Target { revision, hash }),
         local,
-        latest: seen.stored.revisions.last_key_value().map(|(&revision, it)| Latest { revision, made: it.mark.made }),
+        latest: seen.stored.revisions.last_key_value().map(|(&revision, it)| Latest {
+            revision,
+            made: it.mark.made,
+            edit: seen.set.status().publication.last_edit,
+        }),
         shared: document.and_then(Document::shared_name),
         eject_to: document
             .filter(|it| !it.volumes.is_empty() || !it.overrides.is_empty())

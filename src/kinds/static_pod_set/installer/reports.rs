@@ -98,7 +98,9 @@ fn refusal(ending: &Ending, is_trial: bool) -> Option<PodResult> {
 
 fn answer(outcome: Outcome) -> PodResult {
     match outcome {
-        Outcome::Staged { token, finding } => PodResult::Staged(Ticket { token, finding }),
+        Outcome::Staged { token, finding, calls_kubelets } => {
+            PodResult::Staged(Ticket { token, finding, calls_kubelets })
+        }
         Outcome::NeedsImages(images) => PodResult::NeedsPull { images, trial: None },
         Outcome::NeedsTrial { images, trial } => PodResult::NeedsPull { images, trial: Some(trial.encode()) },
         Outcome::PeersSilent(peers) => {

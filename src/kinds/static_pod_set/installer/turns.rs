@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::machine::{Event, apply};
 use super::{InstallerMemory, Member, Plan, rules};
-use crate::api::Finding;
+use crate::api::{Finding, NodeName};
 use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::budget::Peers;
-use crate::kinds::static_pod_set::lease::Leases;
+use crate::kinds::static_pod_set::lease::{LEASE_POLL, Leases};
 use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::start::{Start, may_start, needs_claim};
@@ -19,6 +19,8 @@ use crate::protocol::Trial;
 /// How old a finding may get while the API suggests that it is no longer true.
 const FINDING_LIFE: Duration = Duration::from_secs(10);
 const TRIAL_LIFE: Duration = Duration::from_secs(30);
+/// A swap that has taken longer may not end soon, so Leases are no longer read ahead for the next.
+const FORESIGHT: Duration = Duration::from_mins(1);
 
 /// Each node is judged with the claims of those before it.
 pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [Member], plan: &mut Plan) {
@@ -49,6 +51,7 @@ pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [
         apply(member, event);
     }
     let needed = seen.set.floor(members.len());
+    watch_for_life(memory, members, needed, plan);
     if stops_healthy_pod && needed > 0 {
         let available = members.iter().filter(|member| member.is_available()).collect();
         plan.confirm(Peers { available, needed }.check(seen));
@@ -73,6 +76,27 @@ fn judge(member: &Member, members: &[Member], memory: &InstallerMemory, plan: &m
         _ => {}
     }
     verdict
+}
+
+/// Reads the Leases that a staged node needs. Doing so during the swap before its own saves it the wait.
+fn watch_for_life(memory: &InstallerMemory, members: &[Member], needed: usize, plan: &mut Plan) {
+    let is_waiting = |member: &Member| matches!(member.blocker, Some(Blocker::SignsOfLife(_)));
+    let is_next = |member: &Member| member.calls_kubelets() && !member.is_claimed();
+    let is_recent = |member: &Member| {
+        let began = member.state().work().filter(|_| member.is_claimed()).map(|work| work.since);
+        began.is_some_and(|began| member.seen.now.since(began) < FORESIGHT)
+    };
+    let pace = match () {
+        () if members.iter().any(is_waiting) => LEASE_POLL,
+        () if needed > 0 && members.iter().any(is_next) && members.iter().any(is_recent) => 3 * LEASE_POLL,
+        () => return,
+    };
+    let nodes: Vec<NodeName> = members.iter().map(|member| member.name().clone()).collect();
+    if memory.leases.oldest_read(&nodes).is_none_or(|read| plan.is_due(read + pace)) {
+        plan.look("read the Nodes' Leases", Leases::queries(&nodes), move |memory, (found, sent)| {
+            memory.leases.note(&nodes, &found, sent)
+        });
+    }
 }
 
 /// Whether the node has waited for its turn so long that the scheduler may have used the room which it found.
@@ -112,6 +136,9 @@ fn proceed(member: &mut Member, memory: &InstallerMemory, plan: &mut Plan) -> Op
     {
         // Another leader may have made the claim, and seen a guard that this cache has yet to show.
         plan.confirm(checks::pod_gone(member.seen, &record.name));
+    }
+    if let Some(node) = member.node.filter(|_| !asks_budget && member.guard.is_some()) {
+        plan.confirm(checks::uncordoned(node));
     }
     if group::takes_turns(&member.seen.set, member.state().finding()) {
         // Both sets claim before they look, so they cannot both find the other idle.

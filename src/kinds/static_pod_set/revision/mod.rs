@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{PerNode, SetSnapshot};
 use crate::api::conditions::REVISION_CONTROLLER_DEGRADED;
-use crate::api::{Desire, Publication};
+use crate::api::{Desire, Edit, Publication};
 use crate::common::revisions::{self, Drafts, Published, Publisher, Specimen};
 use crate::engine::{Plan, Reconciler};
 use crate::manifest::Invalid;
@@ -27,6 +27,10 @@ impl Reconciler for RevisionReconciler {
 
     fn plan(seen: &SetSnapshot, memory: &Drafts, plan: &mut Plan<Self>) {
         revisions::plan(seen, memory, plan);
+        let (before, generation) = (&seen.set.status().publication, seen.set.metadata.generation);
+        if plan.set.latest_hash != before.latest_hash && (before.published_generation != generation || before.blocked) {
+            plan.set.last_edit = generation.map(|generation| Edit { generation, time: seen.now });
+        }
     }
 }
 
