@@ -1,13 +1,14 @@
 //! Names and metadata of the objects that a set owns.
 
 use k8s_openapi::api::core::v1::Pod;
+use serde_json::Value;
 
 use super::SetSnapshot;
 use crate::api::labels::Role;
 use crate::api::{Attempt, ManagementState, NodeName, NodeStatus, Phase, StaticPodSet, Subject};
 use crate::common::{NodeView, id};
 use crate::kubeadm::Component;
-use crate::node::etcd::is_etcd;
+use crate::manifest::container::items;
 use crate::protocol::{Order, Site, Task, pod};
 use crate::text;
 
@@ -54,6 +55,12 @@ pub(crate) fn sync_pod(set: &StaticPodSet, entry: &NodeStatus) -> Option<String>
     (entry.installation.live_serial != Some(serial)).then(|| pod_name(set, Role::Sync, &entry.node_name, &id))
 }
 
+/// Whether a container plainly runs a member. Only its node can tell of the others.
+fn is_etcd(container: &Value) -> bool {
+    let mut words = items(&container["command"]).chain(items(&container["args"])).filter_map(Value::as_str);
+    words.any(|word| word.contains("--listen-peer-urls"))
+}
+
 /// Whether the nodes may have something to say of etcd's members that the status lacks.
 fn needs_census(set: &StaticPodSet) -> bool {
     let members = || set.status().members();
@@ -63,7 +70,8 @@ fn needs_census(set: &StaticPodSet) -> bool {
             && set.management_state() == ManagementState::Managed
             && members().all(|entry| entry.installation.attempt.is_none())
             && members().any(|entry| entry.installation.current_hash.is_some())
-            && (Component::of(set) == Some(Component::Etcd) || is_etcd(&set.spec.template.clone().into()));
+            && (Component::of(set) == Some(Component::Etcd)
+                || items(&set.spec.template["spec"]["containers"]).any(is_etcd));
     };
     // The gate holds a Machine of two until its member has been removed.
     etcd.voters != members().count() || etcd.outside > 0 || (etcd.voters == 2 && set.has_gate())

@@ -16,7 +16,6 @@ pub use host::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
 pub(super) use inquiry::{CatchUp, headcount, lag};
 pub use record::EtcdRecord;
 pub(super) use release::downgrade;
-pub(crate) use setup::is_etcd;
 pub(super) use steps::{Consent, Stop, consent, obstacle, tell};
 
 /// Ends each message about an etcd that cannot be asked.

@@ -136,11 +136,6 @@ impl Setup {
     }
 }
 
-/// As far as the manifest alone shows.
-pub(crate) fn is_etcd(pod: &Manifest) -> bool {
-    Setup::of(pod, &|_| None, &|_| None).is_some()
-}
-
 const LOOPBACK: &str = "127.0.0.1";
 
 /// What the manifest alone says. The entrypoint of an image called etcd is taken to be etcd.

@@ -19,7 +19,8 @@ fn of_two_nodes(scene: &mut Scene, voters: usize, outside: usize) {
 }
 
 fn settled_etcd(scene: &mut Scene) {
-    scene.set["spec"]["template"]["spec"]["containers"][0]["command"] = json!(["etcd"]);
+    scene.set["spec"]["template"]["spec"]["containers"][0]["command"] =
+        json!(["etcd", "--listen-peer-urls=http://[::]:2380"]);
     scene.entry(1)["attempt"].take();
 }
 
