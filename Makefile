@@ -50,7 +50,7 @@ test: ## Run every test but the long ones; ARGS goes to cargo test
 	@scripts/setup build cluster test
 	scripts/test $(PROFILE) $(ARGS)
 
-test-full: export SIMULATOR_SEEDS ?= 2000
+test-full: export SIMULATOR_SEEDS ?= 100000
 test-full: ## Run the long tests too, and more seeds; ARGS='-- --ignored' runs only the long tests
 	@scripts/setup build cluster test
 	@scripts/build-released

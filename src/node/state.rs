@@ -9,7 +9,7 @@ use super::etcd::EtcdRecord;
 use super::lineage::Lineage;
 use super::precautions::Precautions;
 use super::record::ManifestRecord;
-use crate::api::{ContentHash, FailureOutcome, Revision, Token, Uid};
+use crate::api::{ContentHash, Edit, FailureOutcome, Revision, Token, Uid};
 use crate::protocol::{Failure, FormatError, HealthGate, Latest, Site, Target, read_stamped, stamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -76,6 +76,9 @@ pub struct Swap {
     /// As it was staged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub as_of: Option<Latest>,
+    /// The edit that the pod to fall back to came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_edit: Option<Edit>,
     /// Whether the pod that is being replaced was a member of an etcd, and had caught up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_current: bool,

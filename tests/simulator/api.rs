@@ -40,12 +40,14 @@ impl Kind {
     }
 }
 
+#[derive(Clone)]
 pub struct Change<V> {
     pub version: u64,
     pub name: String,
     pub object: Option<Arc<V>>,
 }
 
+#[derive(Clone)]
 pub struct Table<V> {
     pub objects: BTreeMap<String, Arc<V>>,
     pub log: Vec<Change<V>>,
@@ -92,7 +94,7 @@ impl<V: Clone + PartialEq> Table<V> {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Api {
     pub sets: Table<StaticPodSet>,
     pub nodes: Table<NodeView>,

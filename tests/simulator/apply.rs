@@ -14,7 +14,7 @@ pub enum Refusal {
     Invalid(String),
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct AppliedStatus {
     by_manager: BTreeMap<&'static str, Value>,
     pub merged: Value,

@@ -26,6 +26,13 @@ struct Process {
 #[derive(Default)]
 pub struct Auditors(BTreeMap<Uid, Process>);
 
+/// A copy of a node has the disk, but not the memory of its processes.
+impl Clone for Auditors {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
+}
+
 impl Auditors {
     pub fn tick(&mut self, machine: &mut Machine, pod: &Uid, spec: &Value) -> Result<Option<Report>, Killed> {
         let start = || Process { order: order_of(spec).unwrap(), auditor: Auditor::default(), looked: (0, 0) };

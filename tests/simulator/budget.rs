@@ -25,6 +25,7 @@ type Silences = BTreeMap<NodeName, i64>;
 
 /// The decision to commit on a node. Nothing can call a commit back in time, so it is held to the lowest floor that
 /// has been in force since.
+#[derive(Clone)]
 struct Decision {
     at: i64,
     floor: usize,
@@ -32,7 +33,7 @@ struct Decision {
     silences: Silences,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Budget {
     /// By set and node, as are the others.
     decisions: BTreeMap<(String, NodeName), Decision>,

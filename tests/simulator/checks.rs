@@ -23,6 +23,7 @@ use crate::operand::SECRET;
 use crate::ownership::{Before, Ownership};
 
 /// What the status said when a node was told to commit.
+#[derive(Clone)]
 struct Commit {
     node_uid: Option<Uid>,
     is_removal: bool,
@@ -31,7 +32,7 @@ struct Commit {
     took_turn: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Checks {
     pub budget: Budget,
     pub ownership: Ownership,

@@ -49,7 +49,7 @@ fn until(sim: &mut Simulation, most: i64) -> i64 {
     sim.cluster.now() + sim.cluster.rng.i64(1000..most)
 }
 
-fn freeze_watch(sim: &mut Simulation) {
+pub fn freeze_watch(sim: &mut Simulation) {
     let (operator, watch) = (sim.cluster.rng.usize(..sim.operators.len()), sim.cluster.rng.usize(..Watch::ALL.len()));
     sim.operators[operator].frozen_until[watch] = until(sim, 40_000);
     sim.cluster.journal.event("watch frozen", format_args!("{:?} of operator {operator}", Watch::ALL[watch]));

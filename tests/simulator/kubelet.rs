@@ -35,6 +35,7 @@ pub enum Firewall {
     Everything,
 }
 
+#[derive(Clone)]
 pub struct Kubelet {
     pub machine: Machine,
     pub due: i64,
@@ -58,6 +59,7 @@ pub struct Kubelet {
     probes: BTreeMap<Uid, (OperandState, bool)>,
 }
 
+#[derive(Clone)]
 struct Worker {
     pod: String,
     /// A pod that pulls images has none.

@@ -14,6 +14,7 @@ mod control_plane;
 mod crashes;
 mod disk;
 mod edits;
+mod episodes;
 mod faults;
 mod gate;
 mod guards;
@@ -39,3 +40,7 @@ mod simulation;
 mod takeovers;
 mod watchdog;
 mod watches;
+
+// A quarter of the time would go on allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

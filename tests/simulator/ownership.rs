@@ -56,7 +56,7 @@ impl Before {
 }
 
 /// An order may be carried out long after the spec has changed, so no permission is ever taken back.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ownership {
     may_replace: BTreeSet<String>,
     may_repair: BTreeSet<String>,

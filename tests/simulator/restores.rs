@@ -4,7 +4,7 @@ use static_pod_operator::api::{Edit, Moment, Refusal, Revision};
 use static_pod_operator::protocol::{Latest, Outcome};
 
 use crate::bench::Bench;
-use crate::operand::Behaviour::{Flaps, Good};
+use crate::operand::Behaviour::{CrashLoops, Flaps, Good};
 
 /// The latest revision and when it was made, then the generation and the time of the last edit.
 fn history((revision, made, generation, edited): (i32, i64, i64, i64)) -> Latest {
@@ -20,12 +20,16 @@ fn only_an_edit_takes_a_node_away_from_an_edit_that_is_lost() {
         ("and has done so often", by_edit, (9, 99, 1, 10), false, true),
         ("an edit since the restore", by_edit, (2, 90, 2, 90), false, false),
         ("only inputs were lost, and one changes", by_input, (2, 90, 1, 10), false, false),
-        ("no restore, and a clock that is behind", by_edit, (4, 29, 4, 29), false, false),
+        ("no restore, and a clock that is behind", by_edit, (5, 29, 10, 29), false, false),
         ("the snapshot has the node at its older revision", by_edit, by_edit, true, true),
     ] {
         let mut bench = Bench::after(2);
         bench.latest = Some(history(known));
         bench.update(Some((3, Good))).unwrap();
+        if !is_local {
+            bench.latest = Some(history((4, known.1, 9, known.1)));
+            assert!(bench.update(Some((4, CrashLoops))).unwrap().failure.is_some());
+        }
         (bench.latest, bench.is_local) = (Some(history(latest)), is_local);
         let wanted = if is_local { (2, Good) } else { (latest.0, Flaps) };
         let outcome = bench.stage(Some(wanted)).unwrap().outcome;

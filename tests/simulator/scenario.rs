@@ -1,4 +1,4 @@
-//! What a seed means: a cluster, a storm of faults and edits, and then fair weather.
+//! A long run: a cluster, a storm of faults and edits, and then fair weather.
 
 use serde_json::json;
 use static_pod_operator::api::{Adoption, DriftPolicy, MaxUnavailable, Phase};
@@ -123,9 +123,7 @@ fn storm(sim: &mut Simulation, opening: Action, mut actions: Vec<Action>) {
     if !sim.cluster.checks.is_calm {
         actions.extend((0..rng.usize(1..5)).map(|_| rng.choice(FAULTS).unwrap()));
         actions.extend((0..rng.usize(0..4)).map(|_| rng.choice(EDITS).unwrap()));
-        let mut chance = |most: u32| if rng.u8(..3) == 0 { rng.u32(..most) } else { 0 };
-        sim.cluster.weather =
-            Weather { crashes: chance(30), lost_replies: chance(80), stalls: chance(30), late_pods: chance(400) };
+        sim.cluster.weather = Weather::random(rng);
     }
     opening(sim);
     for _ in 0..sim.cluster.rng.usize(2..14) {

@@ -10,16 +10,19 @@ use std::thread;
 use std::time::Instant;
 
 use crate::journal::Journal;
-use crate::scenario;
+use crate::{episodes, scenario};
 
-/// Enough for each expected event to come up several times.
-const DEFAULT_SEEDS: u64 = 300;
+/// The first seeds are all storms: enough for each expected event to come up several times.
+const FIRST_STORMS: u64 = 300;
+/// Of the rest, one in so many is. It has no factor in common with the turns that a storm takes by its seed.
+const STORM_EVERY: u64 = 41;
+const DEFAULT_SEEDS: u64 = 1000;
 /// Enough to tell one bug from several.
 const MOST_FAILURES: usize = 20;
 const TRACE_LINES: usize = 150;
 
 /// A simulator in which these never happen proves nothing.
-const EXPECTED: [&str; 43] = [
+const EXPECTED: [&str; 44] = [
     "DriftEnded",
     "DriftFound",
     "Node marked not Ready",
@@ -63,6 +66,7 @@ const EXPECTED: [&str; 43] = [
     "status conflict",
     "swap in a group",
     "two leaders",
+    "upset under a waiting drain",
 ];
 
 pub fn variable(name: &str) -> Option<u64> {
@@ -70,7 +74,8 @@ pub fn variable(name: &str) -> Option<u64> {
 }
 
 fn attempt(seed: u64, journal: &Journal) -> Result<(), String> {
-    catch_unwind(AssertUnwindSafe(|| scenario::run(seed, journal))).map_err(|panic| {
+    let run = if seed < FIRST_STORMS || seed.is_multiple_of(STORM_EVERY) { scenario::run } else { episodes::run };
+    catch_unwind(AssertUnwindSafe(|| run(seed, journal))).map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         text.unwrap_or("a panic").to_owned()
     })
@@ -130,7 +135,7 @@ fn every_seed_keeps_the_invariants_and_converges() {
 
 #[test]
 fn a_seed_always_gives_the_same_trace() {
-    for seed in 0..3 {
+    for seed in (0..3).chain(FIRST_STORMS..FIRST_STORMS + 16) {
         let (first, second) = (replay(seed), replay(seed));
         assert!(!first.0.is_empty() && first == second, "seed {seed}");
     }

@@ -31,6 +31,13 @@ pub struct Weather {
     pub late_pods: u32,
 }
 
+impl Weather {
+    pub fn random(rng: &mut Rng) -> Self {
+        let mut chance = |most: u32| if rng.u8(..3) == 0 { rng.u32(..most) } else { 0 };
+        Self { crashes: chance(30), lost_replies: chance(80), stalls: chance(30), late_pods: chance(400) }
+    }
+}
+
 /// What every actor shares.
 pub struct Cluster<'a> {
     pub rng: Rng,
@@ -66,7 +73,29 @@ pub struct Simulation<'a> {
     machines: u64,
 }
 
+/// A run at rest, without its operator.
+pub struct Saved {
+    api: Api,
+    checks: Checks,
+    nodes: BTreeMap<NodeName, Kubelet>,
+    machines: u64,
+    now: i64,
+}
+
 impl<'a> Simulation<'a> {
+    pub fn save(self) -> Saved {
+        let (now, Cluster { api, checks, .. }) = (self.cluster.now(), self.cluster);
+        Saved { api, checks, nodes: self.nodes, machines: self.machines, now }
+    }
+
+    pub fn resume(saved: &Saved, seed: u64, journal: &'a Journal) -> Self {
+        let mut sim = Self::new(seed, journal);
+        journal.now.set(saved.now);
+        (sim.cluster.api, sim.cluster.checks) = (saved.api.clone(), saved.checks.clone());
+        (sim.nodes, sim.machines) = (saved.nodes.clone(), saved.machines);
+        sim
+    }
+
     pub fn new(seed: u64, journal: &'a Journal) -> Self {
         journal.now.set(EPOCH);
         let cluster = Cluster {

@@ -3,7 +3,7 @@
 //! What the set then asks for is nobody's wish, and may lack a key that data now needs. So the node stays as it is until
 //! someone makes a revision after the restore: by editing the spec, if the spec is what was lost.
 
-use crate::api::{ContentHash, Revision};
+use crate::api::{ContentHash, Edit, Revision};
 use crate::node::{Node, SetFiles};
 use crate::protocol::Payload;
 
@@ -23,7 +23,7 @@ pub(super) fn of_order(node: &Node, files: &SetFiles, payload: &Payload) -> Opti
     let revision = *files.state.directories.get(running).filter(|_| *running != payload.target.hash)?;
     let (known, is_same_set) = (swap.as_of?, swap.set_uid == node.site.set_uid);
     // A Secret that renews itself makes a revision too, from the restored spec.
-    let (ours, theirs) = (known.edit.unwrap_or_default(), latest.edit.unwrap_or_default());
+    let (ours, theirs) = (last_good_edit(files).unwrap_or_default(), latest.edit.unwrap_or_default());
     let is_lost = (known.made > latest.made && (revision > latest.revision || !is_same_set))
         || (is_same_set && ours.time > theirs.time && ours.generation > theirs.generation)
         // The snapshot knew the revision, but not that this node had it.
@@ -36,6 +36,12 @@ pub(super) fn of_status(node: &Node, files: &SetFiles, expected: &ContentHash) -
     let running = files.current_hash().filter(|hash| has_passed(files, hash));
     let revision = files.state.directories.get(running?)?;
     (Some(revision) > files.state.directories.get(expected)).then(|| describe(node, *revision))
+}
+
+/// The edit that the node's last good pod came from. Nothing is lost with one that failed.
+pub(super) fn last_good_edit(files: &SetFiles) -> Option<Edit> {
+    let swap = files.state.swap.as_ref()?;
+    if has_passed(files, &swap.target.hash) { swap.as_of?.edit } else { swap.earlier_edit }
 }
 
 fn has_passed(files: &SetFiles, hash: &ContentHash) -> bool {

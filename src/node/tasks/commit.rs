@@ -4,7 +4,7 @@ use std::path::Path;
 use std::task::Poll;
 use std::time::Duration;
 
-use super::{owner, preflight};
+use super::{ahead, owner, preflight};
 use crate::api::NodeName;
 use crate::manifest::{Manifest, Ownership};
 use crate::node::etcd::{self, Consent, Stop};
@@ -131,6 +131,7 @@ fn arm(
         old_grace_seconds: files.manifest().filter(|_| !is_in_place).map_or(0, |old| old.grace_period().as_secs()),
         phase: SwapPhase::Trying,
         as_of: files.state.staged.as_ref().and_then(|staged| staged.as_of),
+        earlier_edit: ahead::last_good_edit(files),
         precautions: Precautions::take(node, files, new, order.gate.may_fall_back && !is_in_place)?,
         was_current,
     };
