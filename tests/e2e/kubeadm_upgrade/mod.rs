@@ -186,6 +186,14 @@ fn a_node_joins_and_the_pod_is_ejected(nodes: usize) {
 }
 
 #[test]
+fn overlays_outlast_an_upgrade() {
+    let Some(plane) = Plane::boot(1) else { return };
+    plane.customize(Form::Overlay);
+    plane.watched(|| upgrade(&plane, Operator::Running));
+}
+
+#[test]
+#[ignore = "long: two upgrades, and the API server is changed three times"]
 fn overlays_outlast_a_lost_key_a_failed_upgrade_and_an_upgrade() {
     overlays_outlast_kubeadm(1, Operator::Running);
 }
