@@ -41,6 +41,8 @@ pub struct Budget {
     last_served: BTreeMap<(String, NodeName), i64>,
     /// Whether the last swap on the node took a healthy pod away.
     has_disrupted: BTreeMap<(String, NodeName), bool>,
+    /// The peers that were available at that swap.
+    were_up: BTreeMap<(String, NodeName), Vec<NodeName>>,
     /// From when each drained node counts against the budget. If its guard was not Ready, or there was none, nothing
     /// could refuse the drain, and only later decisions can heed it.
     pub drained: BTreeMap<(String, NodeName), i64>,
@@ -98,8 +100,14 @@ impl Budget {
         let decision = &self.decisions[&key(name)];
         let is_up = |node: &NodeName| {
             let peer = swap.peers.iter().map(|peer| &peer.machine).find(|peer| peer.name == *node);
-            let is_stopping =
-                peer.is_some_and(|peer| !peer.is_in_step(set)) && self.has_disrupted.get(&key(node)) == Some(&true);
+            // It still answers. If it was chosen later and had the floor without either, a peer has died since its check.
+            let made_room = || {
+                self.decisions[&key(node)].at >= decision.at
+                    && self.were_up[&key(node)].iter().filter(|other| *other != name).count() >= decision.floor
+            };
+            let is_stopping = peer.is_some_and(|peer| !peer.is_in_step(set))
+                && self.has_disrupted.get(&key(node)) == Some(&true)
+                && !made_room();
             let served = self.last_served[&key(node)];
             let was_up = decision.silences.get(node).is_some_and(|silent| served >= *silent)
                 && served >= decision.at - LEASE_BLINDNESS;
@@ -108,11 +116,12 @@ impl Budget {
                 && self.drained.get(&key(node)).is_none_or(|since| *since >= decision.at)
         };
         let known = self.last_served.keys().filter(|(of, node)| of == set && node != name);
-        let up: Vec<&NodeName> = known.map(|(_, node)| node).filter(|node| is_up(node)).collect();
+        let up: Vec<NodeName> = known.map(|(_, node)| node).filter(|node| is_up(node)).cloned().collect();
         assert!(
             up.len() >= decision.floor,
             "invariant 6: {set} was stopped on {name} with only {up:?} available, and {} must be",
             decision.floor
         );
+        self.were_up.insert(key(name), up);
     }
 }
