@@ -448,7 +448,7 @@ spec:
                 type: string
               lastEdit:
                 description: >-
-                  The last edit of the spec that made a revision. After a restore of etcd, it
+                  The last edit of a set's spec that made a revision. After a restore of etcd, it
                   tells a node that its own is lost.
                 nullable: true
                 properties:

@@ -58,10 +58,11 @@ impl EtcdStatus {
         voters / 2 + 1
     }
 
-    /// How many must be left on the set's nodes when one goes for good. Without a quorum, etcd could not even remove
-    /// that member.
-    pub fn lasting_floor(&self) -> usize {
-        Self::quorum(self.voters).saturating_sub(self.outside)
+    /// How many of `nodes` must be left when one goes for good. Without a quorum, etcd could not even remove that
+    /// member. Nodes beyond the number of voters make up for none.
+    pub fn lasting_floor(&self, nodes: usize) -> usize {
+        let inside = self.voters.saturating_sub(self.outside);
+        Self::quorum(self.voters).saturating_sub(self.outside) + nodes.saturating_sub(inside)
     }
 
     /// How many of those must be on the set's nodes.

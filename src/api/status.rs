@@ -118,7 +118,7 @@ pub struct Publication {
     /// Since when a new revision has been on its way.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub publishing_since: Option<Moment>,
-    /// The last edit of the spec that made a revision. After a restore of etcd, it tells a node that its own is lost.
+    /// The last edit of a set's spec that made a revision. After a restore of etcd, it tells a node that its own is lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_edit: Option<Edit>,
 }

@@ -15,8 +15,8 @@ const OWN_LABELS: [&str; 5] = [
     "beta.kubernetes.io/arch",
 ];
 
-/// The usual names of pods without which a kubelet reaches no API server. Any other can wait for one.
-const BEFORE_THE_API: [&str; 6] = ["etcd", "kube-apiserver", "kube-vip", "haproxy", "keepalived", "nginx-proxy"];
+/// The pods without which no kubelet reaches an API server. Any other can wait for one.
+const BEFORE_THE_API: [&str; 3] = ["etcd", "kube-apiserver", "kube-vip"];
 
 pub(super) struct Trap<'a> {
     /// What a pod must lose to be free of it.
@@ -26,7 +26,11 @@ pub(super) struct Trap<'a> {
 
 /// Each with a field such as `spec.nodeSelector`.
 pub(crate) fn traps(pod: &Value) -> Vec<Invalid> {
-    all(pod).map(|trap| trap.fault).collect()
+    // It is never shed like the others, since the pod would lose its sandbox.
+    let class = Field::root(pod).get("spec").get("runtimeClassName");
+    let is_stuck = class.is_set() && BEFORE_THE_API.iter().any(|name| pod["metadata"]["name"] == *name);
+    let problem = "the kubelet gets the class from the API server, which needs this pod; remove it";
+    all(pod).map(|trap| trap.fault).chain(is_stuck.then(|| class.invalid(problem))).collect()
 }
 
 /// Those that nothing else in the pod could make right, so that a template or a patch can be judged by itself.
@@ -36,11 +40,7 @@ pub(crate) fn outright_traps(pod: &Value) -> Vec<Invalid> {
 
 pub(super) fn all(pod: &Value) -> impl Iterator<Item = Trap<'_>> {
     let spec = Field::root(pod).get("spec");
-    let class = spec.get("runtimeClassName");
-    let is_stuck = class.is_set() && BEFORE_THE_API.iter().any(|name| pod["metadata"]["name"] == *name);
-    let problem = "the kubelet gets the class from the API server, which needs this pod; remove it";
-    let class = is_stuck.then(|| Trap { fault: class.invalid(problem), part: class });
-    outright(&spec).into_iter().chain(class).chain(spec.containers().flat_map(|container| unknown_ports(&container)))
+    outright(&spec).into_iter().chain(spec.containers().flat_map(|container| unknown_ports(&container)))
 }
 
 fn outright<'a>(spec: &Field<'a>) -> Vec<Trap<'a>> {
@@ -102,7 +102,9 @@ mod tests {
             ("web", json!({"runtimeClassName": "gvisor"}), 0),
             ("etcd", json!({"runtimeClassName": "gvisor"}), 1),
         ] {
-            assert_eq!(traps(&json!({"metadata": {"name": name}, "spec": spec})).len(), count, "{name}: {spec}");
+            let pod = json!({"metadata": {"name": name}, "spec": spec});
+            assert_eq!(traps(&pod).len(), count, "{pod}");
+            assert!(all(&pod).all(|trap| !trap.fault.field.contains("runtimeClassName")), "{pod}");
         }
     }
 }

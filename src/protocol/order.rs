@@ -80,6 +80,7 @@ pub struct Stage {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts, in a stored format")]
 pub struct Payload {
     pub target: Target,
     pub facts: Facts,
@@ -100,6 +101,9 @@ pub struct Payload {
     /// Whether the content is to be taken from the node's own disk. Its kubelet may be unable to get a Secret.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub local: bool,
+    /// Whether the revision has reached every other node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stable: bool,
     /// The name of the copy of the files that kubeadm's manifests mount.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared: Option<ContentHash>,

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::task::Poll;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use static_pod_operator::api::{ContentHash, Revision, Token};
 use static_pod_operator::common::NodeView;
 use static_pod_operator::node::{Error, Node, NodeState, tasks};
@@ -33,15 +33,19 @@ pub struct Bench {
     pub takeover: Takeover,
     pub latest: Option<Latest>,
     pub is_local: bool,
+    pub is_stable: bool,
+    /// Changes the template of the next revision staged.
+    pub edit: fn(&mut Value),
     /// That of the next revision staged.
     pub image: &'static str,
     site: Site,
     attempts: u32,
 }
 
-fn revision(number: i32, behaviour: Behaviour, image: &str) -> (Payload, Content) {
+fn revision(number: i32, behaviour: Behaviour, image: &str, edit: fn(&mut Value)) -> (Payload, Content) {
     let mut set = new_set(SET);
     set.spec.template["spec"]["containers"][0]["image"] = json!(image);
+    edit(&mut set.spec.template);
     *argument(&mut set.spec) = json!(behaviour.text(number.unsigned_abs()));
     let [config, secret] = ["settings", SECRET].map(|text| Input { data: one_file(text), ..Input::default() });
     let content =
@@ -53,7 +57,7 @@ fn revision(number: i32, behaviour: Behaviour, image: &str) -> (Payload, Content
 }
 
 pub fn hash(number: i32, behaviour: Behaviour) -> ContentHash {
-    revision(number, behaviour, IMAGE).0.target.hash
+    revision(number, behaviour, IMAGE, |_| {}).0.target.hash
 }
 
 pub fn token_of(report: &Report) -> Option<Token> {
@@ -77,6 +81,8 @@ impl Bench {
             takeover: Takeover::default(),
             latest: None,
             is_local: false,
+            is_stable: false,
+            edit: |_| {},
             image: IMAGE,
             attempts: 0,
         };
@@ -108,10 +114,11 @@ impl Bench {
     /// `None` stages the removal.
     pub fn stage(&mut self, wanted: Option<(i32, Behaviour)>) -> Result<Report, Interrupted> {
         self.attempts += 1;
-        let (mut payload, content) = wanted.map(|(number, behaviour)| revision(number, behaviour, self.image)).unzip();
+        let (mut payload, content) =
+            wanted.map(|(number, behaviour)| revision(number, behaviour, self.image, self.edit)).unzip();
         if let Some(payload) = &mut payload {
             payload.takeover = self.takeover.clone();
-            (payload.latest, payload.local) = (self.latest, self.is_local);
+            (payload.latest, payload.local, payload.stable) = (self.latest, self.is_local, self.is_stable);
         }
         let order: Stage =
             serde_json::from_value(json!({"attempt": self.attempts.to_string(), "payload": payload})).unwrap();

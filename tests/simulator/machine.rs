@@ -408,8 +408,8 @@ impl Host for Runtime<'_> {
         Ok(())
     }
 
-    fn path_kind(&self, _: &str) -> Option<PathKind> {
-        Some(PathKind::Directory)
+    fn path_kind(&self, path: &str) -> Option<PathKind> {
+        (path != "/absent").then_some(PathKind::Directory)
     }
 
     fn silent_peers(&self, peers: &[Peer], ports: &[u16]) -> Vec<NodeName> {

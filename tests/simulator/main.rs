@@ -19,6 +19,7 @@ mod faults;
 mod gate;
 mod guards;
 mod hand;
+mod joining;
 mod journal;
 mod kubeadm;
 mod kubelet;

@@ -140,6 +140,7 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
     if !needs_claim(member) {
         return Ok(());
     }
+    let mut quiet = Vec::new();
     if member.state().finding() == Some(Finding::Broken) {
         require(member.ready_guard().is_none(), Blocker::Recovered)?;
         // The swap would take the guard away, and so admit a waiting drain on the word of one failed check.
@@ -155,8 +156,7 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
             may_lead_off(member, members)?;
             may_evict(member)?;
             if member.calls_kubelets() {
-                let quiet = silences.without_signs_of_life(Peers { available: peers, needed });
-                require(quiet.is_empty(), Blocker::SignsOfLife(quiet))?;
+                quiet = silences.without_signs_of_life(Peers { available: peers, needed });
             }
         }
     }
@@ -164,7 +164,9 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
         return Err(Blocker::Group(holder.into()));
     }
     let setback = member.state().setback().filter(|_| !member.is_claimed() && seen.now < member.retry_at());
-    setback.map_or(Ok(()), |setback| Err(Blocker::BackOff(setback.message.clone())))
+    setback.map_or(Ok(()), |setback| Err(Blocker::BackOff(setback.message.clone())))?;
+    // Last, since Leases are read for as long as this holds a node, and what they show soon goes stale.
+    require(quiet.is_empty(), Blocker::SignsOfLife(quiet))
 }
 
 /// Two kinds of node stage in spite of the brakes, and are held here: one whose owner has written its manifest anew,

@@ -76,14 +76,17 @@ pub(super) fn copy(node: &Node, files: &mut SetFiles, new: &Manifest, target: &T
     let Some(old) = files.manifest().filter(|old| !old.images().eq(new.images())) else { return Ok(()) };
     let written = Setup::of(old, &|_| None, &|path| node.host.read_file(path)).and_then(|setup| setup.database());
     let Some(database) = written.or(files.state.etcd.database.clone()) else { return Ok(()) };
-    let draft = files.directories().scratch()?;
-    match transcribe(node, &database, &draft) {
-        Ok(()) => keep(node, files, &draft, format!("{COPY}-before-revision-{}.db", target.revision)),
-        Err(error) => {
-            warn!(%error, "etcd's image changes with no copy of its database");
-            node.disk.remove(&draft).at("remove", &draft)
-        }
+    let (draft, name) = (files.directories().scratch()?, format!("{COPY}-before-revision-{}.db", target.revision));
+    // That revision has had a try at the data since.
+    if files.state.etcd.snapshots.contains(&name) {
+        return Ok(());
     }
+    let copied = transcribe(node, &database, &draft).at("copy etcd's database to", &draft);
+    if let Err(error) = copied.and_then(|()| keep(node, files, &draft, name)) {
+        warn!(%error, "etcd's image changes with no copy of its database");
+        node.disk.remove(&draft).at("remove", &draft)?;
+    }
+    Ok(())
 }
 
 /// Writes the database as etcd would in a snapshot, followed by its checksum.
@@ -108,14 +111,15 @@ fn transcribe(node: &Node, database: &str, path: &Path) -> io::Result<()> {
     node.disk.sync(path)
 }
 
-/// A copy may be of damaged data, so it displaces only another copy.
+/// A copy may be of data that a failed repair has damaged, so it displaces neither a snapshot nor the first copy.
 fn keep(node: &Node, files: &mut SetFiles, draft: &Path, name: String) -> Result<(), Error> {
     let (disk, directory) = (node.disk, node.layout.snapshots());
     disk.create_dir(&directory, 0o700).at("create", &directory)?;
     disk.sync_parent(&directory)?;
     disk.rename_synced(draft, &directory.join(&name))?;
     let kept = &mut files.state.etcd.snapshots;
-    kept.retain(|other| *other != name && !other.starts_with(COPY));
+    let first = kept.iter().find(|other| other.starts_with(COPY) && name.starts_with(COPY)).cloned();
+    kept.retain(|other| *other != name && (!other.starts_with(COPY) || Some(other) == first.as_ref()));
     if !name.starts_with(COPY) {
         kept.drain(..(kept.len() + 1).saturating_sub(KEPT));
     }

@@ -10,7 +10,7 @@ use crate::protocol::Payload;
 fn describe(node: &Node, revision: Revision) -> String {
     format!(
         "it runs revision {revision}, which is newer than the API server knows, as after a restore of etcd, and is left \
-         alone; apply the set and its files as they last were, or go back with `static-pod-operator restart {}`",
+         alone; apply its files and then the set as they last were, or go back with `static-pod-operator restart {}`",
         node.site.set
     )
 }

@@ -79,7 +79,7 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
         let gone =
             gone.map(|image| Outcome::refused(Refusal::NodeChanged, format!("image {image} has gone since staging")));
         let obstacle = owner::kubeadm_at_work(node, &manifest).or(preflight::manifests(node, files)?);
-        let obstacle = match obstacle.or(gone).or(preflight::fitness(node, files, &manifest)) {
+        let obstacle = match obstacle.or(gone).or(preflight::fitness(node, files, &manifest, true)) {
             None => confirm(node, files, &order.permit, &manifest)?,
             found => found,
         };

@@ -62,9 +62,12 @@ pub(super) fn hidden_source(node: &Node, files: &SetFiles) -> Result<Option<Outc
     Ok(is_hidden.then(|| Outcome::refused(Refusal::ForeignManifest, message)))
 }
 
-/// Whether the node can take the pod, as far as that shows without the kubelet.
-pub(super) fn fitness(node: &Node, files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
-    new_trap(files, manifest).or_else(|| host_paths(node, manifest)).or_else(|| missing_file(node, files, manifest))
+/// Whether the node can take the pod, as far as that shows without the kubelet. `is_tried` says that its mounts have
+/// been found right before, on this node or others.
+pub(super) fn fitness(node: &Node, files: &SetFiles, manifest: &Manifest, is_tried: bool) -> Option<Outcome> {
+    new_trap(files, manifest)
+        .or_else(|| host_paths(node, manifest))
+        .or_else(|| missing_file(node, files, manifest, is_tried))
 }
 
 /// The controller has not seen the pod that an overlay makes, nor judged a revision that is older than its rules. What
@@ -78,13 +81,14 @@ fn new_trap(files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
 
 /// For an untyped `hostPath` or a `subPath` that is missing, a container gets a new directory. That suits one for data,
 /// but is never what was meant by a file's name, or by a change that adds something to read.
-fn missing_file(node: &Node, files: &SetFiles, manifest: &Manifest) -> Option<Outcome> {
+fn missing_file(node: &Node, files: &SetFiles, manifest: &Manifest, is_tried: bool) -> Option<Outcome> {
     let is_file = |path: &Path| {
         let extension = path.extension().and_then(OsStr::to_str).unwrap_or_default();
         (extension.len() > 1 && extension.starts_with(|first: char| first.is_ascii_alphabetic()))
             || path.file_name().is_some_and(|name| name == "kubeconfig")
     };
-    let is_new = |path: &str| files.manifest().is_none_or(|now| now.unchecked_mounts().all(|(other, _)| other != path));
+    let is_new =
+        |path: &str| files.manifest().map_or(!is_tried, |now| now.unchecked_mounts().all(|(other, _)| other != path));
     let (path, _) =
         absent_mounts(node, manifest).find(|(path, reads)| is_file(Path::new(path)) || (*reads && is_new(path)))?;
     let message = format!(

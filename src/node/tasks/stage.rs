@@ -164,7 +164,7 @@ fn prepare(
     }
     let is_running = files.standing() == Standing::Settled(target.hash.clone());
     if obstacle.is_none() && !is_running {
-        obstacle = preflight::fitness(node, files, &manifest)
+        obstacle = preflight::fitness(node, files, &manifest, payload.stable)
             .or(preflight::space(node, rendered.content.files().map(|(_, bytes)| bytes.len() as u64).sum())?)
             .or((!preflight::has_slots(node, payload.most_pods, false)?).then(preflight::no_slots));
     }

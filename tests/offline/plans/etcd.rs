@@ -1,6 +1,7 @@
 //! What the controller makes of etcd's member list.
 
 use serde_json::json;
+use static_pod_operator::api::Moment;
 
 use super::{NOW, Row, Scene, each};
 
@@ -121,4 +122,18 @@ fn members_are_counted_only_while_they_are_not_the_nodes() {
         ("one is still a learner", |scene| counted(scene, 2, 0), true),
     ];
     each(rows, "installer", |_, effects, expected| effects.contains("web-census-") == expected);
+}
+
+#[test]
+fn a_first_count_that_never_comes_is_reported() {
+    for (age_seconds, is_reported) in [(60, false), (180, true)] {
+        let mut scene = Scene::new();
+        settled_etcd(&mut scene);
+        (1..=3).for_each(|number| scene.entry(number)["currentHash"] = json!("new"));
+        let mut pod = scene.created("installer").pop().unwrap();
+        pod["metadata"]["creationTimestamp"] = json!(Moment(NOW.0 - age_seconds * 1000));
+        pod["status"] = json!({"phase": "Running"});
+        scene.pods.push(pod);
+        assert_eq!(scene.plan("installer").0.to_string().contains("who its members are"), is_reported);
+    }
 }

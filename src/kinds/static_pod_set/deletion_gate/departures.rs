@@ -1,6 +1,6 @@
 //! Whether a set can spare the node of a Machine that is being deleted.
 
-use crate::api::{ControlPlaneSet, EtcdStatus, ManagementState, NodeName, Strategy, Subject, labels};
+use crate::api::{ControlPlaneSet, ManagementState, NodeName, Strategy, Subject, labels};
 use crate::common::Visibility;
 use crate::common::machines::{MachineView, indexes};
 use crate::kinds::static_pod_set::SetSnapshot;
@@ -91,11 +91,13 @@ impl<'a> Departures<'a> {
         };
         let count = self.members.len().saturating_sub(self.deleted.iter().filter(is_superseded).count());
         let (floor, etcd) = (self.seen.set.floor(count), self.seen.set.etcd());
-        let needed = floor.max(etcd.map_or(0, EtcdStatus::lasting_floor));
+        // A member that has been removed stops. Any other node without a vote may be a learner that looks available.
+        let running = self.members.len() - usize::from(self.member(node).is_some_and(|it| !it.is_available()));
+        let needed = floor.max(etcd.map_or(0, |etcd| etcd.lasting_floor(running)));
         match Peers::without(node, &self.members, needed) {
             Ok(peers) => Ok(peers),
             Err(Shortfall::Members { .. }) if needed > floor => {
-                Err("waits because etcd would lose its quorum for good; add a member, or remove this one from etcd"
+                Err("waits because etcd would lose its quorum for good; add or promote a member, or remove this one from etcd"
                     .into())
             }
             Err(Shortfall::Members { .. }) => Err(format!(

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Member, Plan, activity, guards, pods, rules};
+use super::{Member, Plan, activity, etcd, guards, pods, rules};
 use crate::api::conditions::{
     AS_EXPECTED, FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
     NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
@@ -42,6 +42,7 @@ pub(super) fn report(seen: &SetSnapshot, members: &[Member], plan: &mut Plan) {
     progressing(seen, &members, plan);
 
     let mut stuck: Problems = members.iter().filter_map(|member| stuck(member, plan)).collect();
+    stuck.extend(etcd::silence(seen, plan));
     stuck.sort_by_key(|(reason, _)| *reason != urgent::NODE_REFUSED);
     plan.problems(NODE_INSTALLER_DEGRADED, &stuck);
     let is_removed = seen.set.management_state() == ManagementState::Removed;

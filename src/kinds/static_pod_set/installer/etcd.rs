@@ -9,6 +9,7 @@ use crate::kinds::static_pod_set::{PODS, SetSnapshot};
 use crate::protocol::{Census, EtcdReport, Headcount, Report, Task};
 
 const RETRY: Duration = Duration::from_secs(15);
+const CENSUS_PATIENCE: Duration = Duration::from_mins(2);
 
 pub(super) fn hear(member: &mut Member, report: &EtcdReport, plan: &mut Plan) {
     member.leads_etcd = report.leads;
@@ -49,4 +50,15 @@ pub(super) fn census(seen: &SetSnapshot, plan: &mut Plan) {
     if is_spent && !pod.terminating {
         plan.delete(&PODS, &pod.name, &pod.uid);
     }
+}
+
+/// Says so, if the first count of the members does not come.
+pub(super) fn silence(seen: &SetSnapshot, plan: &mut Plan) -> Option<(&'static str, String)> {
+    let (node, name) = census_pod(seen).filter(|_| seen.set.etcd().is_none())?;
+    let message = format!(
+        "{}: etcd does not say who its members are, so drains do not keep its quorum; if it runs, set spec.etcd: Ignore \
+         and spec.rollout.minAvailable",
+        node.name
+    );
+    plan.is_due(seen.pods.get(&name)?.created + CENSUS_PATIENCE).then_some(("EtcdUnreachable", message))
 }

@@ -104,6 +104,7 @@ fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Op
         kubelet_minor: node.kubelet_minor,
         current: current.map(|(revision, hash)| Target { revision, hash }),
         local,
+        stable: seen.set.status().progress.stable_revision == Some(target.revision),
         latest: seen.stored.revisions.last_key_value().map(|(&revision, it)| Latest {
             revision,
             made: it.mark.made,

@@ -28,7 +28,9 @@ impl Reconciler for RevisionReconciler {
     fn plan(seen: &SetSnapshot, memory: &Drafts, plan: &mut Plan<Self>) {
         revisions::plan(seen, memory, plan);
         let (before, generation) = (&seen.set.status().publication, seen.set.metadata.generation);
-        if plan.set.latest_hash != before.latest_hash && (before.published_generation != generation || before.blocked) {
+        // An edit may have had to wait for a missing input.
+        let was_held = before.blocked && before.last_edit.map(|edit| edit.generation) != generation;
+        if plan.set.latest_hash != before.latest_hash && (before.published_generation != generation || was_held) {
             plan.set.last_edit = generation.map(|generation| Edit { generation, time: seen.now });
         }
     }
