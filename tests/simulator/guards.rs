@@ -136,6 +136,17 @@ fn nodes_that_are_cordoned_from_the_start_get_one_guard_before_the_rollout_ends(
 }
 
 #[test]
+fn a_check_that_fails_just_after_a_rollout_does_not_begin_it_again() {
+    play(&["web"], "plan", |sim| {
+        sicken(sim, "n1", 5000);
+        sim.run_until(10_000, |sim| {
+            assert!(!web(sim).status().condition("Progressing").unwrap().is_true());
+            false
+        });
+    });
+}
+
+#[test]
 fn a_guard_goes_only_when_its_successor_is_ready_and_the_two_count_as_one() {
     play(&["web"], "guard succeeded", |sim| {
         sim.begin_drain(&"n3".into());
