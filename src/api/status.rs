@@ -434,6 +434,9 @@ pub struct GuardRecord {
     /// Whether the pod is Ready, which it is while the static pod passes its check. Absent while the pod starts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ready: Option<bool>,
+    /// Whether the node has yet to see this guard Ready, or the one that is to replace it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub starting: bool,
     /// Present while the static pod seems to be down. If that lasts, a cordoned node is released to its drain.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lapse: Option<Lapse>,

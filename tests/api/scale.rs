@@ -109,7 +109,7 @@ fn the_fullest_status_of_the_largest_set_can_be_stored() {
         "lastFailedCount": 10, "lastFailedReason": "FallbackFailed", "lastFailedMessage": message,
     });
     let guarding = json!({
-        "guard": {"name": "g".repeat(63), "ready": false, "lapse": {"witness": "Guard", "since": time}},
+        "guard": {"name": "g".repeat(63), "ready": false, "starting": true, "lapse": {"witness": "Guard", "since": time}},
         "guardSuccessor": "g".repeat(63), "guardFailure": message, "audit": "a".repeat(63), "drift": drift,
     });
     for (manager, fields) in [

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 use std::time::Instant;
 
@@ -73,8 +73,12 @@ pub fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
+fn is_storm(seed: u64) -> bool {
+    seed < FIRST_STORMS || seed.is_multiple_of(STORM_EVERY)
+}
+
 fn attempt(seed: u64, journal: &Journal) -> Result<(), String> {
-    let run = if seed < FIRST_STORMS || seed.is_multiple_of(STORM_EVERY) { scenario::run } else { episodes::run };
+    let run = if is_storm(seed) { scenario::run } else { episodes::run };
     catch_unwind(AssertUnwindSafe(|| run(seed, journal))).map_err(|panic| {
         let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
         text.unwrap_or("a panic").to_owned()
@@ -95,12 +99,15 @@ fn every_seed_keeps_the_invariants_and_converges() {
         return result.unwrap();
     }
     let (count, next, began) =
-        (variable("SIMULATOR_SEEDS").unwrap_or(DEFAULT_SEEDS), AtomicU64::new(0), Instant::now());
+        (variable("SIMULATOR_SEEDS").unwrap_or(DEFAULT_SEEDS), AtomicUsize::new(0), Instant::now());
     let (failures, tally) = (Mutex::new(BTreeMap::new()), Mutex::new(BTreeMap::<&str, u64>::new()));
+    // Storms find the most, so they come first.
+    let mut order: Vec<u64> = (0..count).collect();
+    order.sort_by_key(|seed| !is_storm(*seed));
     let work = || {
         let journal = Journal::default();
-        let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for seed in seeds.take_while(|seed| *seed < count && failures.lock().unwrap().len() < MOST_FAILURES) {
+        let seeds = std::iter::from_fn(|| order.get(next.fetch_add(1, Ordering::Relaxed)).copied());
+        for seed in seeds.take_while(|_| failures.lock().unwrap().len() < MOST_FAILURES) {
             if let Err(problem) = attempt(seed, &journal) {
                 eprintln!("seed {seed} fails");
                 failures.lock().unwrap().insert(seed, problem);

@@ -116,7 +116,8 @@ fn may_stage(member: &Member, has_room: bool) -> Result<(), Blocker> {
     }
     require(!member.lacks_live_volumes(), Blocker::LiveVolumes)?;
     // A node that is already out of the budget costs nothing to update, and the others may be waiting for it.
-    require(has_room || !member.looks_up() || member.is_cordoned(), Blocker::Turn)
+    let is_out = !member.looks_up() || member.is_cordoned() || member.installation.on_disk().desired_hash.is_none();
+    require(has_room || is_out, Blocker::Turn)
 }
 
 /// Whether a staged node must win a claim before it commits. A removal's finding is `Empty`.

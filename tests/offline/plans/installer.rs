@@ -297,3 +297,13 @@ fn an_edit_of_an_adopted_manifest_does_not_make_it_less_adopted() {
     let entry = &status["nodeStatuses"][0];
     assert_eq!([&entry["attempt"]["setback"]["reason"], &entry["adopted"]], [&json!("Drifted"), &json!(true)]);
 }
+
+#[test]
+fn a_node_with_no_pod_on_record_stages_although_the_others_take_the_room() {
+    let mut scene = Scene::new();
+    scene.entry(2)["attempt"] = scene.entry(1)["attempt"].clone();
+    for field in ["currentRevision", "currentHash"] {
+        scene.entry(3)[field].take();
+    }
+    assert_eq!(scene.plan("installer").0["nodeStatuses"][2]["attempt"]["phase"], "Staging");
+}

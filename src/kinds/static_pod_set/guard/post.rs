@@ -97,7 +97,8 @@ impl<'a> Post<'a> {
             Succession::None => (None, pod.filter(|pod| !pod.terminating)),
             Succession::Coming(name, pod) => (name, pod),
             Succession::Done(pod) => {
-                fields.guard = Some(GuardRecord { name: pod.name.clone(), ready: Some(true), lapse: None });
+                fields.guard =
+                    Some(GuardRecord { name: pod.name.clone(), ready: Some(true), starting: false, lapse: None });
                 kept = Some(pod);
                 (None, kept)
             }
@@ -119,6 +120,7 @@ impl<'a> Post<'a> {
         }
         record.lapse = lapse::observe(self, pod, record.lapse).filter(|_| !is_void);
         let stays = !is_void && !record.lapse.is_some_and(|lapse| self.gives_up(pod, lapse, plan));
+        record.starting = !stays || (!pod.ready && (record.starting || record.ready.is_none()));
         record.ready = Some(pod.ready && stays);
         stays
     }
@@ -156,8 +158,12 @@ impl<'a> Post<'a> {
             // The watch of the pods may show a drain's eviction before that of the Nodes shows its cordon.
             plan.confirm(checks::uncordoned(self.node));
         }
-        let fresh =
-            || GuardRecord { name: resident::fresh_name(self.seen, Role::Guard, self.node), ready: None, lapse: None };
+        let fresh = || GuardRecord {
+            name: resident::fresh_name(self.seen, Role::Guard, self.node),
+            ready: None,
+            starting: false,
+            lapse: None,
+        };
         let record = fields.guard.get_or_insert_with(fresh);
         plan.create(&PODS, resident::pod(self.seen, &record.name, self.node, Task::Guard {}));
     }

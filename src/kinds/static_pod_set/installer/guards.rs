@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::{Member, Plan};
-use crate::api::conditions::NODE_INSTALLER_PROGRESSING;
 
 /// A running guard that is still unready after this long speaks of its static pod, and no longer of its own start.
 const START: Duration = Duration::from_secs(30);
@@ -18,8 +17,8 @@ pub(super) fn is_awaited(member: &Member, plan: &mut Plan) -> bool {
         && !member.is_leaving
         && member.installation.on_disk().desired_hash.is_some();
     // A guard that turns unready once the rollout has ended does not begin it again.
-    let has_ended = member.seen.set.status().condition(NODE_INSTALLER_PROGRESSING).is_some_and(|said| !said.is_true());
-    if !is_wanted || member.ready_guard().is_some() || (has_ended && member.guard.is_some()) {
+    let has_started = member.guard.is_some() && fields.guard.as_ref().is_some_and(|record| !record.starting);
+    if !is_wanted || (has_started && !member.entry.installation.is_swapping()) {
         return false;
     }
     let end = member.installation.settled_time.unwrap_or_default() + START;
