@@ -75,6 +75,13 @@ impl ManifestRecord {
         self.adopted.is_some()
     }
 
+    /// The content that `file` holds, if it undoes an edit that was taken over only to be replaced.
+    pub(super) fn undone_to(&self, file: &ManifestFile) -> Option<ContentHash> {
+        let edit = self.adopted.as_ref().filter(|edit| edit.hash == ContentHash::of(edit.text.as_bytes()));
+        let before = self.previous_good().filter(|_| edit.is_some() && edit == self.last_good())?;
+        file.says(&before.text).then(|| before.hash.clone())
+    }
+
     pub(super) fn other_owners_name(&self) -> Option<&str> {
         self.other_owner.file_name.as_deref()
     }
@@ -176,6 +183,19 @@ mod tests {
         record.swapped(false, None);
         assert_eq!(record.recognise(file(THEIRS)).ownership, Ownership::Unmarked);
         assert_eq!(record.other_owners_text(), Some(THEIRS));
+    }
+
+    #[test]
+    fn an_edit_can_be_undone_until_it_has_been_replaced_or_merged() {
+        let (hash, edit) = (ContentHash::of(b"content"), file(&format!("{THEIRS}spec: {{}}\n")));
+        for (merged, expected) in [(None, Some(hash.clone())), (Some(ContentHash::of(b"merged")), None)] {
+            let mut record = ManifestRecord::default();
+            record.adopt(&file(THEIRS), Some(hash.clone()), true);
+            record.adopt(&edit, merged, true);
+            assert_eq!(record.undone_to(&file(THEIRS)), expected);
+            record.swapped(true, None);
+            assert_eq!(record.undone_to(&file(THEIRS)), None);
+        }
     }
 
     #[test]

@@ -52,6 +52,9 @@ pub(super) fn consider(
     if is_same_but_for_flag_order(&ours, &theirs) {
         return files.adopt(Some(rendered.hash.clone()), true).map(|()| None);
     }
+    if let Some(hash) = files.state.record.undone_to(current) {
+        return files.adopt(Some(hash), true).map(|()| None);
+    }
     let shown = text::list(differing, "; ", 6);
     let is_merged = payload.takeover.merged.contains(&manifest.fingerprint());
     if is_drift && !is_merged && !payload.takeover.repair {
