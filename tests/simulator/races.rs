@@ -164,6 +164,23 @@ fn a_peer_that_is_still_in_doubt_cannot_answer_for_one_that_dies() {
 }
 
 #[test]
+fn a_drained_peer_that_the_cache_has_not_seen_cannot_answer_for_one_that_dies() {
+    play_on(4, &["web"], "direct read contradicts the cache", |sim| {
+        sim.cluster.api.edit_spec("web", |spec| {
+            (spec.rollout.max_unavailable, spec.rollout.max_updated) = (MaxUnavailable::Nodes(2), Some(1));
+        });
+        let (node, _) = roll_until(sim, Phase::Claimed);
+        let peers: Vec<NodeName> = sim.nodes.keys().filter(|peer| **peer != node).cloned().collect();
+        for watch in [Watch::Nodes, Watch::Pods] {
+            sim.operators[0].frozen_until[watch as usize] = sim.cluster.now() + 5000;
+        }
+        cut_power(sim, &peers[0], 60_000);
+        sim.begin_drain(&peers[1]);
+        sim.run_for(30_000);
+    });
+}
+
+#[test]
 fn a_cordoned_node_keeps_its_guard_through_a_reboot() {
     play(&["web"], "boot", |sim| {
         let node = sim.nodes.keys().next().unwrap().clone();

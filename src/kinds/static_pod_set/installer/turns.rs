@@ -53,8 +53,9 @@ pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [
     let needed = seen.set.floor(members.len());
     watch_for_life(memory, members, needed, plan);
     if stops_healthy_pod && needed > 0 {
-        let available = members.iter().filter(|member| member.is_available()).collect();
-        plan.confirm(Peers { available, needed }.check(seen));
+        let available: Vec<&Member> = members.iter().filter(|member| member.is_available()).collect();
+        // The node will count any of them that answers, as a drained one does. So the cache must be right about each.
+        plan.confirm(Peers { needed: needed.max(available.len()), available }.check(seen));
     }
 }
 
