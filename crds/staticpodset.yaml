@@ -1140,6 +1140,11 @@ spec:
                             Absent while the pod starts.
                           nullable: true
                           type: boolean
+                        starting:
+                          description: >-
+                            Whether the node has yet to see this guard Ready, or the one that is to replace
+                            it.
+                          type: boolean
                       required:
                       - name
                       type: object

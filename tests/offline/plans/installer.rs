@@ -273,7 +273,7 @@ fn a_swap_checks_every_peer_of_a_small_set_and_a_sample_of_a_large_one() {
         let case = format!("{max_unavailable} of {members}");
 
         let (_, effects) = scene.plan("installer");
-        assert_eq!(effects.contains(&format!("check that {needed} peers are up")), needed > 0, "{case}: {effects}");
+        assert_eq!(effects.contains(&format!("check that {checked} peers are up")), needed > 0, "{case}: {effects}");
         let pod = scene.created("installer").into_iter().find(|pod| pod["spec"]["nodeName"] == "node-1").unwrap();
         let order: Value =
             serde_json::from_str(pod["spec"]["containers"][0]["env"][0]["value"].as_str().unwrap()).unwrap();
