@@ -187,7 +187,8 @@ impl<'a> Simulation<'a> {
     /// Runs until the node has a manifest that its kubelet has yet to act on.
     pub fn await_rename(&mut self, millis: i64, name: &NodeName) {
         self.run_until(millis, |sim| {
-            let machine = &sim.nodes[name].machine;
+            // The status may still name a Node that has been deleted.
+            let Some(Kubelet { machine, .. }) = sim.nodes.get(name) else { return true };
             machine.manifests.keys().any(|set| !machine.is_in_step(set))
         });
     }
