@@ -565,6 +565,7 @@ spec:
                   maxUnavailable: 1
                   minReadySeconds: 5
                   paused: false
+                  standIn: true
                 description: How a new revision moves across the nodes.
                 properties:
                   deadlineSeconds:
@@ -634,6 +635,12 @@ spec:
                       type: string
                     type: array
                     x-kubernetes-list-type: set
+                  standIn:
+                    default: true
+                    description: |-
+                      For kube-apiserver, kube-controller-manager and kube-scheduler: a new revision must first run beside the old
+                      pod, and a second API server takes the node's connections during the swap. False turns off both.
+                    type: boolean
                 type: object
                 x-kubernetes-validations:
                 - message: deadlineSeconds must be greater than minReadySeconds
@@ -1173,12 +1180,14 @@ spec:
                       type: string
                     lastFailedReason:
                       description: |-
-                        `FellBack`: the last good pod is back and healthy. `FallbackFailed`: it is back, but not healthy.
+                        `FailedTrial`: the revision failed beside the last good pod, which was never stopped.
+                        `FellBack`: that pod is back and healthy. `FallbackFailed`: it is back, but not healthy.
                         `LeftInPlace`: there was nothing to fall back to, and the failed manifest is still on the node.
                       enum:
                       - FellBack
                       - FallbackFailed
                       - LeftInPlace
+                      - FailedTrial
                       - null
                       nullable: true
                       type: string
@@ -1198,6 +1207,12 @@ spec:
                       description: >-
                         The token of the attempt that failed, so that one failure is counted once. It
                         is never cleared.
+                      nullable: true
+                      type: string
+                    lastSwapCaveat:
+                      description: >-
+                        Why the node's last swap had no trial, or no stand-in, though the set asks for
+                        them.
                       nullable: true
                       type: string
                     leaving:
@@ -1274,9 +1289,10 @@ spec:
                       !has(self.guardFailure) && !has(self.guardSuccessor) && !has(self.lastFailedCount) &&
                       !has(self.lastFailedHash) && !has(self.lastFailedMessage) && !has(self.lastFailedReason) &&
                       !has(self.lastFailedRevision) && !has(self.lastFailedTime) &&
-                      !has(self.lastFailedToken) && !has(self.leaving) && !has(self.liveSerial) && !has(self.pruneFailure)
-                      && !has(self.removed) && !has(self.retainedRevisions) && !has(self.settledTime)
-                      && !has(self.sharedFiles) && !has(self.syncFailure) && !has(self.targetRevision))
+                      !has(self.lastFailedToken) && !has(self.lastSwapCaveat) && !has(self.leaving) &&
+                      !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
+                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.sharedFiles) && !has(self.syncFailure)
+                      && !has(self.targetRevision))
                 maxItems: 5000
                 type: array
                 x-kubernetes-list-map-keys:

@@ -62,6 +62,12 @@ pub enum Role {
     Survey,
     /// Counts etcd's members, while they are not as many as the set's nodes.
     Census,
+    /// Runs a new revision of a control-plane component beside the static pod, before that is touched.
+    Trial,
+    /// Takes an API server's connections while that is replaced.
+    StandIn,
+    /// Runs a trial for `upgrade-check`.
+    Check,
 }
 
 impl Role {
@@ -79,6 +85,9 @@ impl Role {
             Self::Sync => "sync",
             Self::Survey => "survey",
             Self::Census => "census",
+            Self::Trial => "trial",
+            Self::StandIn => "stand-in",
+            Self::Check => "check",
         }
     }
 
@@ -103,6 +112,9 @@ impl Role {
             Self::Sync,
             Self::Survey,
             Self::Census,
+            Self::Trial,
+            Self::StandIn,
+            Self::Check,
         ]
         .into_iter()
         .find(|role| role.as_str() == label)

@@ -197,6 +197,9 @@ pub struct Rollout {
     /// How long a new pod has to become healthy. Counted from the swap; the old pod's grace period is added.
     #[schemars(with = "i32", range(min = 1, max = 86_400))]
     pub deadline_seconds: u32,
+    /// For kube-apiserver, kube-controller-manager and kube-scheduler: a new revision must first run beside the old
+    /// pod, and a second API server takes the node's connections during the swap. False turns off both.
+    pub stand_in: bool,
     /// Start no further node. One that is being updated finishes.
     pub paused: bool,
     /// A canary: at most this many nodes get the latest revision.
@@ -225,6 +228,7 @@ impl Default for Rollout {
             min_available: None,
             min_ready_seconds: 5,
             deadline_seconds: 300,
+            stand_in: true,
             paused: false,
             max_updated: None,
             skip_nodes: Vec::new(),

@@ -255,6 +255,9 @@ pub struct Installation {
     /// Where on the node the snapshot is that was saved before etcd's image last changed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd_snapshot: Option<String>,
+    /// Why the node's last swap had no trial, or no stand-in, though the set asks for them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_swap_caveat: Option<String>,
     /// The `status.live.serial` that the node's live volumes have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_serial: Option<i64>,
@@ -292,7 +295,8 @@ pub struct Installation {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0))]
     pub last_failed_count: Option<u32>,
-    /// `FellBack`: the last good pod is back and healthy. `FallbackFailed`: it is back, but not healthy.
+    /// `FailedTrial`: the revision failed beside the last good pod, which was never stopped.
+    /// `FellBack`: that pod is back and healthy. `FallbackFailed`: it is back, but not healthy.
     /// `LeftInPlace`: there was nothing to fall back to, and the failed manifest is still on the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failed_reason: Option<FailureOutcome>,
@@ -339,6 +343,14 @@ pub enum FailureOutcome {
     FellBack,
     FallbackFailed,
     LeftInPlace,
+    FailedTrial,
+}
+
+impl FailureOutcome {
+    /// Whether the node is as well off as before.
+    pub fn is_harmless(self) -> bool {
+        matches!(self, Self::FellBack | Self::FailedTrial)
+    }
 }
 
 /// What a node's disk holds, for pruning.

@@ -6,6 +6,7 @@ mod bundle;
 mod cluster;
 mod diff;
 mod eject;
+mod errand;
 mod files;
 mod gather;
 mod history;
@@ -18,6 +19,7 @@ mod salting;
 mod status;
 mod steer;
 mod survey;
+mod upgrade_check;
 pub mod view;
 mod wanted;
 mod watch;
@@ -78,6 +80,8 @@ enum Command {
     Adopt(adopt::Options),
     /// Hand a pod back, with its changes and files, and delete its set
     Eject(eject::Options),
+    /// Try another version of Kubernetes beside the control plane, before `kubeadm upgrade`; exits with 1 if it fails
+    UpgradeCheck(upgrade_check::Options),
     /// Check files with the operator's own checks, and no cluster; exits with 1 if they have errors
     Lint(lint::Options),
     /// Show the manifest and files that a node would get, or write them out for a node that has no API yet
@@ -157,6 +161,7 @@ fn dispatch(command: Command) -> Outcome<ExitCode> {
         }
         Command::Adopt(options) => runtime()?.block_on(adopt::run(options))?,
         Command::Eject(options) => runtime()?.block_on(eject::run(options))?,
+        Command::UpgradeCheck(options) => runtime()?.block_on(upgrade_check::run(options))?,
         Command::Diff(options) => return Ok(u8::from(runtime()?.block_on(diff::run(options))?).into()),
         Command::Run(options) => runtime()?.block_on(async { Outcome::Ok(runtime::run(options, terminated()?).await?) })?,
         Command::Node(command) => node::run(command)?,

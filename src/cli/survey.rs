@@ -5,22 +5,22 @@ use std::time::Duration;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DeleteParams, ListParams, LogParams, PostParams};
-use kube::{Api, Client, ResourceExt};
+use kube::api::{ListParams, LogParams};
+use kube::{Api, Client};
 
 use super::Outcome;
 use super::cluster::{OPERATOR, ask};
-use crate::api::{Paths, Uid};
+use super::errand::{Errand, site};
+use crate::api::Paths;
 use crate::common::NodeView;
-use crate::kinds::static_pod_set::PodView;
+use crate::kinds::static_pod_set::Ending;
 use crate::manifest::yaml::YamlDocument;
 use crate::node::tasks::Survey;
-use crate::protocol::{Order, Site, Task, pod};
+use crate::protocol::{Order, Task, pod};
 use crate::text;
 
 const AT_ONCE: usize = 20;
-const PATIENCE_SECONDS: u64 = 120;
-const PACE: Duration = Duration::from_millis(300);
+const PATIENCE: Duration = Duration::from_mins(2);
 
 pub(super) struct Surveyor<'a> {
     pub client: &'a Client,
@@ -77,43 +77,17 @@ impl Surveyor<'_> {
     }
 
     async fn one(&self, node: &NodeView) -> Outcome<Survey> {
-        let site = Site {
-            set: self.name.into(),
-            set_uid: Uid::default(),
-            namespace: self.namespace.into(),
-            node: node.name.clone(),
-            node_ip: node.ip,
-            paths: self.paths.clone(),
-        };
-        let mut reader = pod::for_order("", &Order { site, task: Task::Survey }, &self.image);
-        if node.is_under_pressure() {
-            pod::make_critical(&mut reader);
-        }
-        reader.metadata.generate_name = Some(format!("{}-survey-", self.name));
-        reader.spec.get_or_insert_default().active_deadline_seconds = Some(PATIENCE_SECONDS.cast_signed());
-        let pods = Api::<Pod>::namespaced(self.client.clone(), self.namespace);
-        let doing = format!("read the manifests on {}", node.name);
-        let name = ask(&doing, pods.create(&PostParams::default(), &reader)).await?.name_any();
-
-        let read = async {
-            loop {
-                let view = PodView::of(&ask(&doing, pods.get(&name)).await?);
-                match view.map(|view| (view.ending, view.trouble)) {
-                    Some((Some(ending), _)) if ending.succeeded => break,
-                    Some((Some(ending), _)) => return Err(format!("cannot {doing}: {}", ending.message).into()),
-                    Some((None, Some(trouble))) => return Err(format!("cannot {doing}: {trouble}").into()),
-                    _ => tokio::time::sleep(PACE).await,
-                }
+        let (doing, site) =
+            (format!("read the manifests on {}", node.name), site(self.name, self.namespace, node, self.paths));
+        let reader = pod::for_order("", &Order { site, task: Task::Survey }, &self.image);
+        let errand = Errand { client: self.client, node, doing: &doing, patience: PATIENCE };
+        let read = async |pods: &Api<Pod>, name: &str, ending: Ending| {
+            if !ending.succeeded {
+                return Err(format!("cannot {doing}: {}", ending.message).into());
             }
-            let log = ask(&doing, pods.logs(&name, &LogParams::default())).await?;
+            let log = ask(&doing, pods.logs(name, &LogParams::default())).await?;
             Ok(serde_json::from_str(&log).map_err(|error| format!("cannot {doing}: {error}"))?)
         };
-        let late = |_| Err(format!("cannot {doing}: its pod did not finish in {PATIENCE_SECONDS} s").into());
-        let survey = tokio::select! {
-            survey = tokio::time::timeout(Duration::from_secs(PATIENCE_SECONDS), read) => survey.unwrap_or_else(late),
-            () = super::terminated()? => Err("interrupted".into()),
-        };
-        ask(&format!("delete pod {name}"), pods.delete(&name, &DeleteParams::default())).await?;
-        survey
+        errand.run(reader, read).await
     }
 }

@@ -10,8 +10,8 @@ use rustix::fs::{FallocateFlags, fallocate};
 use tracing::{info, warn};
 
 use super::Outcome;
-use crate::node::linux::{Linux, LinuxDisk};
-use crate::node::tasks::{self, Auditor, Watchdog};
+use crate::node::linux::{Linux, LinuxDisk, LinuxSwitchboard};
+use crate::node::tasks::{self, Auditor, Checker, Usher, Watchdog};
 use crate::node::{Error, Layout, Node};
 use crate::protocol::{FormatError, Order, Report, Task, pod};
 use crate::revision::Content;
@@ -20,6 +20,9 @@ const TERMINATION_LOG: &str = "/dev/termination-log";
 const COMMIT_PACE: Duration = Duration::from_millis(100);
 const AUDIT_PACE: Duration = Duration::from_secs(2);
 const CENSUS_PACE: Duration = Duration::from_secs(3);
+/// Connections to a stand-in that has died are refused for this long.
+const USHER_PACE: Duration = Duration::from_millis(50);
+const TIDY_PACE: Duration = Duration::from_millis(500);
 const WATCHDOG_PACE: Duration = Duration::from_millis(250);
 
 fn with_node<T>(work: impl FnOnce(&Node, &Task) -> T) -> Outcome<T> {
@@ -58,6 +61,15 @@ pub(super) fn work() -> Outcome {
             report(persist(AUDIT_PACE, || auditor.tick(node, order)))
         }
         Task::Census(order) => report(persist(CENSUS_PACE, || tasks::census(node, order))),
+        Task::Usher(token) => {
+            let (mut usher, mut board) = (Usher::new(token.clone()), LinuxSwitchboard::new(token));
+            Ok(persist(USHER_PACE, || usher.tick(node, &mut board))?)
+        }
+        Task::UpgradeCheck(order) => {
+            let mut checker = Checker::default();
+            report(repeat(WATCHDOG_PACE, || checker.tick(node, order)))
+        }
+        Task::Tidy(file) => Ok(persist(TIDY_PACE, || tasks::tidy(node, file))?),
         Task::Survey => Ok(serde_json::to_writer(std::io::stdout(), &tasks::survey(node)?)?),
     })?
 }

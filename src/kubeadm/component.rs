@@ -14,7 +14,7 @@ pub enum Component {
     Scheduler,
 }
 
-pub(super) const PROBES: [&str; 3] = ["startupProbe", "livenessProbe", "readinessProbe"];
+pub const PROBES: [&str; 3] = ["startupProbe", "livenessProbe", "readinessProbe"];
 
 impl Component {
     pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
@@ -43,6 +43,16 @@ impl Component {
     pub fn of(set: &StaticPodSet) -> Option<Self> {
         Self::named(set.operand_namespace(), set.name())
             .filter(|component| set.spec.overlay.is_some() || component.labels(&set.spec.template))
+    }
+
+    /// The port that it serves on unless a flag says otherwise. `None` for etcd, of which no second copy can run.
+    pub fn secure_port(self) -> Option<u16> {
+        match self {
+            Self::Etcd => None,
+            Self::ApiServer => Some(6443),
+            Self::ControllerManager => Some(10257),
+            Self::Scheduler => Some(10259),
+        }
     }
 
     /// Its place in kubeadm's configuration.

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::receipt::{is_ours, node_variables, ordinal};
 use super::{Component, HostMount, NODE_IP, NODE_NAME, Receipt, Settings, stock};
 use crate::api::ContentHash;
-use crate::manifest::container::{items, take};
-use crate::manifest::flags::Flags;
+use crate::manifest::container::{self, items, take};
+use crate::manifest::flags::{self, Flags};
 use crate::manifest::yaml;
 
 pub const NAMESPACE: &str = "kube-system";
@@ -24,7 +24,7 @@ const LOCAL_MODE: &str = "ControlPlaneKubeletLocalMode";
 /// The releases in which that gate is on by default, and can be switched off.
 const LOCAL_MODE_IS_OPTIONAL: [&str; 2] = ["v1.33.", "v1.34."];
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config(Value);
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -103,6 +103,22 @@ impl Config {
             mount.add_to(&mut pod, component);
         }
         pod
+    }
+
+    /// Gives a node's pod the entries for its component, as the next upgrade will. Some may be newer than the pod.
+    pub fn lay_over(&self, pod: &mut Value, component: Component) {
+        let section = self.section(component);
+        let Some(main) = container::main_mut(pod, component.name()) else { return };
+        let (before, extra) = (flags::read(main), stock::extra_args(&self.0, component));
+        flags::edit(main, |line| extra.iter().for_each(|(flag, values)| line.set(flag, values)));
+        let mut variables: Vec<Value> = items(&section["extraEnvs"]).cloned().collect();
+        variables.sort_by(|one, other| one["name"].as_str().cmp(&other["name"].as_str()));
+        let kept = take(main, "env", |old| variables.iter().all(|new| new["name"] != old["name"]));
+        main["env"] = kept.into_iter().chain(variables).collect();
+        for mount in items(&section["extraVolumes"]).filter_map(|entry| HostMount::deserialize(entry).ok()) {
+            mount.add_to(pod, component);
+        }
+        component.aim_probes(pod, &before);
     }
 
     /// The configuration as it would be had no set put anything in for this component.

@@ -12,7 +12,7 @@ mod receipt;
 mod settings;
 mod stock;
 
-pub use component::Component;
+pub use component::{Component, PROBES};
 pub use config::{CONFIG_KEY, CONFIG_MAP, Config, ConfigError, NAMESPACE, Stay};
 pub use follow::{UNSET, follow, has_only_rejoined, newcomers_origin, supersede, without_per_node_parts};
 pub use receipt::{NODE_IP, NODE_NAME, Receipt, spell_out};

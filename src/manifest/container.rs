@@ -99,3 +99,20 @@ pub(crate) fn host_path(pod: &Value, mount: &Value) -> Option<String> {
         None => path.into(),
     })
 }
+
+/// Each path in a container, and the path of the node that is mounted there if it is one.
+pub(crate) struct Mounts(Vec<(String, Option<String>)>);
+
+impl Mounts {
+    pub fn of(pod: &Value, container: &Value) -> Self {
+        let mount = |mount: &Value| Some((mount["mountPath"].as_str()?.into(), host_path(pod, mount)));
+        Self(items(&container["volumeMounts"]).filter_map(mount).collect())
+    }
+
+    /// Where the node has what the container finds at `path`.
+    pub fn on_node(&self, path: &str) -> Option<String> {
+        let inside = self.0.iter().filter_map(|(at, source)| Some((Path::new(path).strip_prefix(at).ok()?, source)));
+        let (rest, source) = inside.min_by_key(|(rest, _)| rest.components().count())?;
+        Some(Path::new(source.as_ref()?).join(rest).to_str()?.trim_end_matches('/').into())
+    }
+}

@@ -113,6 +113,13 @@ impl CommandLine {
         }
     }
 
+    /// Gives the flag once more. A program that takes the last value still parses the others, and so finds their typos.
+    pub fn outrank(&mut self, flag: &str, value: &str) {
+        let mut values = self.values(flag);
+        values.push(value.into());
+        self.set(flag, &values);
+    }
+
     /// Adds to a flag that holds a comma-separated list. `KEY=VALUE` replaces the item of that key.
     pub fn extend(&mut self, flag: &str, items: &[String]) {
         fn key(item: &str) -> &str {

@@ -3,13 +3,14 @@
 use std::path::Path;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::container::{self, items};
 use super::{Ownership, Service};
 use crate::api::{ContentHash, Token, labels};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest(Value);
 
 impl Manifest {
@@ -20,6 +21,10 @@ impl Manifest {
 
     pub fn as_value(&self) -> &Value {
         &self.0
+    }
+
+    pub fn name(&self) -> &str {
+        text(&self.0["metadata"]["name"])
     }
 
     pub(crate) fn is_called(&self, name: &str) -> bool {

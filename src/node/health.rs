@@ -59,12 +59,16 @@ pub(super) struct RunningPods {
 
 impl RunningPods {
     pub fn of(host: &dyn Host, manifest: &Manifest) -> Result<Self, Error> {
+        Ok(Self::among(host.sandboxes()?, manifest))
+    }
+
+    pub fn among(sandboxes: Vec<Sandbox>, manifest: &Manifest) -> Self {
         let token = manifest.token();
         let is_alive = |sandbox: &Sandbox| sandbox.ready || sandbox.is_running();
         let (mut own, others): (Vec<Sandbox>, Vec<Sandbox>) =
-            host.sandboxes()?.into_iter().filter(is_alive).partition(|sandbox| sandbox.token == token);
+            sandboxes.into_iter().filter(is_alive).partition(|sandbox| sandbox.token == token);
         own.sort_by_key(|sandbox| sandbox.ready);
-        Ok(Self { own: own.pop(), others })
+        Self { own: own.pop(), others }
     }
 
     /// Whether the pod serves now.

@@ -14,6 +14,8 @@ use crate::protocol::Peer;
 pub trait Host {
     /// Every sandbox of the set's static pod, stopped ones too.
     fn sandboxes(&self) -> Result<Vec<Sandbox>, Error>;
+    /// The same for the pod of another manifest, by its name there.
+    fn sandboxes_of(&self, name: &str) -> Result<Vec<Sandbox>, Error>;
     /// Each other pod that takes up one of the kubelet's slots, with its role if it is one of the set's.
     fn neighbours(&self) -> Result<Vec<Option<Role>>, Error>;
     /// Whether the kubelet has admitted the pod of a manifest with this name. `None` if it does not say.
@@ -33,6 +35,10 @@ pub trait Host {
     fn private_files(&self, paths: &[String]) -> Option<Vec<Vec<u8>>>;
     /// The peers that accept a connection on none of `ports`, or, if there are none, on their kubelet's.
     fn silent_peers(&self, peers: &[Peer], ports: &[u16]) -> Vec<NodeName>;
+    /// Whether nothing listens on that TCP port, at any address.
+    fn is_port_free(&self, port: u16) -> bool;
+    /// `None` if the node does not say.
+    fn memory(&self, container: &Container) -> Option<Memory>;
     /// `None` if no process is called `kubelet`.
     fn kubelet_started(&self) -> Option<BootTime>;
     fn restart_kubelet(&self) -> Result<(), Error>;
@@ -90,6 +96,15 @@ pub enum ContainerState {
     Starting,
     Running,
     Exited,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    /// What the node can give without swapping.
+    pub available: u64,
+    /// What a container's first process holds.
+    pub used: u64,
 }
 
 pub struct LastWords {

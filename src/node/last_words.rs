@@ -11,7 +11,7 @@ const LOG_BYTES: usize = 1200;
 
 /// The exit code and last lines of the container that is most likely at fault, ready to follow a cause.
 pub(super) fn of(node: &Node, files: &SetFiles, probation: &Probation) -> Option<String> {
-    let (manifest, sandboxes) = (&probation.terms.manifest, node.host.sandboxes().ok()?);
+    let (manifest, sandboxes) = (&probation.terms.manifest, probation.sandboxes(node).ok()?);
     let own = sandboxes.iter().filter(|pod| pod.token == manifest.token()).flat_map(|pod| &pod.containers);
     let (container, words) = own
         .filter(|container| probation.suspect().is_none_or(|name| name == container.name))

@@ -3,6 +3,9 @@
 //! ```text
 //! <manifestDir>/<set>.yaml                    the static pod
 //! <manifestDir>/<set>.watchdog-<token>.yaml   during a swap
+//! <manifestDir>/<set>.trial-<token>.yaml      just before a swap of a control-plane component
+//! <manifestDir>/<set>.stand-in-<token>.yaml   during a swap of an API server
+//! <manifestDir>/<set>.check-<token>.yaml      during `upgrade-check`
 //! <manifestDir>/.<set>.last-good              during a swap, so that falling back needs no free space
 //! <resourceDir>/<set>/state.json
 //! <resourceDir>/<set>/.verdict                during a swap, so that saying how it ended needs none either
@@ -13,6 +16,7 @@
 
 use std::path::PathBuf;
 
+use crate::api::labels::Role;
 use crate::api::{ContentHash, Token};
 use crate::protocol::{Site, pod};
 
@@ -69,13 +73,14 @@ impl Layout {
         self.manifests.join(format!(".{}.last-good", self.set))
     }
 
-    pub(super) fn watchdog(&self, token: &Token) -> String {
-        format!("{}.watchdog-{token}.yaml", self.set)
+    /// The name in the manifest of a pod that runs beside the set's for a while.
+    pub(super) fn helper(&self, role: Role, token: &Token) -> String {
+        format!("{}-{}-{token}", self.set, role.as_str())
     }
 
-    /// The name in that manifest.
-    pub(super) fn watchdog_pod(&self, token: &Token) -> String {
-        format!("{}-watchdog-{token}", self.set)
+    /// The name of that manifest, given the one in it.
+    pub(super) fn helper_file(&self, pod: &str) -> String {
+        format!("{}.{}.yaml", self.set, pod.strip_prefix(&self.set).unwrap_or(pod).trim_start_matches('-'))
     }
 
     pub(super) fn reserve(&self) -> PathBuf {
@@ -85,7 +90,7 @@ impl Layout {
     /// Whether a file in the manifest directory is one of the helpers of a swap, or a draft.
     pub(super) fn is_helper(&self, name: &str) -> bool {
         let rest = name.trim_start_matches('.').strip_prefix(&self.set).unwrap_or_default();
-        rest.starts_with(".watchdog-")
+        [".watchdog-", ".trial-", ".stand-in-"].iter().any(|kind| rest.starts_with(kind))
             || (name.starts_with('.') && [".yaml.new", ".last-good", ".last-good.new"].contains(&rest))
     }
 }

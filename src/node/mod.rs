@@ -19,12 +19,13 @@ mod probation;
 pub mod readyz;
 mod record;
 mod redact;
+pub mod rehearsal;
 mod set_files;
 mod state;
 pub mod tasks;
 
 pub use disk::{Access, Disk, Lock};
-pub use host::{BootTime, Container, ContainerState, Host, LastWords, PathKind, Sandbox};
+pub use host::{BootTime, Container, ContainerState, Host, LastWords, Memory, PathKind, Sandbox};
 pub use layout::Layout;
 pub use lineage::Lineage;
 use record::Saved;
@@ -110,6 +111,8 @@ pub enum Error {
     Runtime { operation: &'static str, problem: String },
     #[error("cannot restart the kubelet: {0}")]
     Kubelet(String),
+    #[error("cannot lead the API server's connections to its stand-in: {0}")]
+    Redirect(io::Error),
     #[error("nothing to restore: {0}")]
     NothingToRestore(&'static str),
     #[error("restoring would be {0}, which may not read the newer one's data; add --force to do it all the same")]

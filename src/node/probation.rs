@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::etcd::{self, CatchUp};
 use super::health::{Ailment, Examiner, RunningPods, Standard};
-use super::{BootTime, ContainerState, Node};
+use super::{BootTime, ContainerState, Error, Node, Sandbox};
 use crate::manifest::{Manifest, ProbeKind, Restart};
 
 /// One exit can be bad luck, such as a port still held. The kubelet restarts at once, so the second comes soon.
@@ -25,12 +25,14 @@ const CREATION_PATIENCE: Duration = Duration::from_secs(20);
 
 /// What a pod is held to.
 pub(super) struct Terms {
+    /// The set's name, or that of a pod which runs beside the set's.
+    pub pod: String,
     pub manifest: Manifest,
     pub standard: Standard,
     pub soak: Duration,
     pub deadline: Duration,
-    /// The name in the watchdog's own manifest.
-    pub watchdog: String,
+    /// The name in the watchdog's own manifest, if that is who watches.
+    pub watchdog: Option<String>,
     pub catch_up: CatchUp,
 }
 
@@ -101,11 +103,15 @@ impl Probation {
         }
     }
 
+    pub fn sandboxes(&self, node: &Node) -> Result<Vec<Sandbox>, Error> {
+        if self.terms.pod == node.site.set { node.host.sandboxes() } else { node.host.sandboxes_of(&self.terms.pod) }
+    }
+
     /// May take until the deadline, so no lock must be held meanwhile.
     pub fn look(&mut self, node: &Node) -> Look {
         let (host, manifest) = (node.host, &self.terms.manifest);
         let limit = self.terms.deadline.saturating_sub(host.now().since(&self.began)).max(LAST_LOOK);
-        let seen = RunningPods::of(host, manifest);
+        let seen = self.sandboxes(node).map(|sandboxes| RunningPods::among(sandboxes, manifest));
         let result = match &seen {
             Ok(seen) => self.examiner.examine(host, manifest, seen, limit).and_then(|lasting| {
                 let lag = seen.own.as_ref().and_then(|own| etcd::lag(host, manifest, own, self.terms.catch_up));
@@ -122,8 +128,8 @@ impl Probation {
         }
         let (seen, now) = (seen.ok(), host.now());
         let is_shunned = seen.as_ref().is_some_and(|seen| seen.own.is_none())
-            && host.has_admitted(&self.terms.watchdog) == Some(true)
-            && host.has_admitted(&node.site.set) == Some(false);
+            && self.terms.watchdog.as_ref().is_some_and(|watchdog| host.has_admitted(watchdog) == Some(true))
+            && host.has_admitted(&self.terms.pod) == Some(false);
         self.shunned.note(is_shunned.then_some(()), &now, PartialEq::eq);
         self.healthy.note(result.clone().ok(), &now, PartialEq::eq);
         self.ailing.note(result.clone().err(), &now, is_same_ailment);
@@ -179,14 +185,16 @@ impl Probation {
     }
 
     /// Why the pod need not be waited for any longer, deadline or not.
-    pub fn doom(&self, node: &Node) -> Option<String> {
+    fn doom(&self, node: &Node) -> Option<String> {
         if let Some(name) = self.crash_looping() {
             let threat = self.threats.get(name).map(|threat| format!(" (last seen: {threat})"));
             return Some(format!("container {name} keeps exiting{}", threat.unwrap_or_default()));
         }
         let (now, site) = (node.host.now(), node.site);
-        let why =
-            format!("`kubectl events -n {} --for pod/{}-{}` or its log says why", site.namespace, site.set, site.node);
+        let why = format!(
+            "`kubectl events -n {} --for pod/{}-{}` or its log says why",
+            site.namespace, self.terms.pod, site.node
+        );
         let is_shunned = self.shunned.lasted(&now).is_some_and(|((), lasted)| lasted >= ADMISSION_PATIENCE);
         match self.ailing.lasted(&now)? {
             (Ailment::NoPod, _) if is_shunned => {
@@ -202,6 +210,12 @@ impl Probation {
             }
             _ => None,
         }
+    }
+
+    /// Why the pod has failed, if its ailment is not to be waited out.
+    pub fn failure(&self, node: &Node, ailment: &Ailment, may_end_early: bool) -> Option<String> {
+        let late = || format!("not healthy after {} s: {ailment}", self.terms.deadline.as_secs());
+        self.doom(node).filter(|_| may_end_early).or_else(|| self.is_overdue(node).then(late))
     }
 
     pub fn is_overdue(&self, node: &Node) -> bool {

@@ -3,12 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use serde_json::{Value, json};
+
 use super::directories::Directories;
 use super::disk::At;
 use super::record::Saved;
 use super::state::{Swap, SwapPhase};
 use super::{Error, Layout, Lock, Node, NodeState};
-use crate::api::{ContentHash, FailureOutcome, digest};
+use crate::api::labels::Role;
+use crate::api::{ContentHash, FailureOutcome, Token, digest};
 use crate::manifest::{Manifest, ManifestFile, Ownership};
 use crate::protocol::{Order, Outcome, Refusal, Report, Standing, Task, pod};
 
@@ -85,7 +88,7 @@ impl<'a> SetFiles<'a> {
         }
     }
 
-    /// Writes the state if it changed, and leaves exactly the watchdogs that it calls for.
+    /// Writes the state if it changed, and leaves exactly the watchdogs and doubles that it calls for.
     pub(super) fn save(&mut self) -> Result<(), Error> {
         let (disk, layout, site) = (self.node.disk, &self.node.layout, self.node.site);
         if self.state != self.stored {
@@ -99,16 +102,24 @@ impl<'a> SetFiles<'a> {
         }
         let present = self.node.list_manifests()?;
         let mut wanted = BTreeSet::new();
+        let mut keep = |pod: &str, manifest: &dyn Fn() -> Value| {
+            let (name, path) = (layout.helper_file(pod), layout.manifests.join(layout.helper_file(pod)));
+            wanted.extend([path.clone(), layout.spare()]);
+            if present.contains(&name) { Ok(()) } else { disk.replace(&path, format!("{:#}\n", manifest()).as_bytes()) }
+        };
         for swap in self.state.watched() {
-            let name = layout.watchdog(&swap.token);
-            if !present.contains(&name) {
-                let order = Order { site: site.clone(), task: Task::Watch(swap.token.clone()) };
-                let (parents, images) = (swap.precautions.parents(), &swap.precautions.images);
-                let watchdog =
-                    pod::for_watch(&layout.watchdog_pod(&swap.token), &order, &swap.gate.image, &parents, images);
-                disk.replace(&layout.manifests.join(&name), format!("{:#}\n", serde_json::json!(watchdog)).as_bytes())?;
+            let order = |task: fn(Token) -> Task| Order { site: site.clone(), task: task(swap.token.clone()) };
+            let (name, image) = (layout.helper(Role::Watchdog, &swap.token), &swap.gate.image);
+            let (parents, images) = (swap.precautions.parents(), &swap.precautions.images);
+            keep(&name, &|| json!(pod::for_watch(&name, &order(Task::Watch), image, &parents, images)))?;
+            // Only a watchdog that runs is sure to take it away again.
+            let is_unwatched = self.state.staged.as_ref().is_some_and(|it| it.token == swap.token && !it.watched);
+            if let Some(double) = swap.rehearsal.running().filter(|_| !is_unwatched) {
+                keep(double.pod.name(), &|| match double.cover {
+                    Some(_) => pod::with_sidecar(&double.pod, &order(Task::Usher), image),
+                    None => double.pod.as_value().clone(),
+                })?;
             }
-            wanted.extend([layout.manifests.join(name), layout.spare()]);
         }
         let helpers = present.iter().filter(|name| layout.is_helper(name)).map(|name| layout.manifests.join(name));
         helpers.filter(|path| !wanted.contains(path)).try_for_each(|path| disk.remove_synced(&path))
@@ -144,6 +155,7 @@ impl<'a> SetFiles<'a> {
             adopted,
             shared,
             etcd: None,
+            caveat: self.state.swap.as_ref().and_then(|swap| swap.rehearsal.caveat()),
         })
     }
 

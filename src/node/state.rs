@@ -9,6 +9,7 @@ use super::etcd::EtcdRecord;
 use super::lineage::Lineage;
 use super::precautions::Precautions;
 use super::record::ManifestRecord;
+use super::rehearsal::Rehearsal;
 use crate::api::{ContentHash, Edit, FailureOutcome, Revision, Token, Uid};
 use crate::protocol::{Failure, FormatError, HealthGate, Latest, Site, Target, read_stamped, stamp};
 
@@ -73,6 +74,8 @@ pub struct Swap {
     pub phase: SwapPhase,
     #[serde(default, skip_serializing_if = "Precautions::is_empty")]
     pub precautions: Precautions,
+    #[serde(default, skip_serializing_if = "Rehearsal::is_empty")]
+    pub rehearsal: Rehearsal,
     /// As it was staged.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub as_of: Option<Latest>,
@@ -91,6 +94,13 @@ pub enum SwapPhase {
     Restoring { cause: String, since: BootTime },
     Healthy,
     Failed { outcome: FailureOutcome, message: String },
+}
+
+impl Swap {
+    /// When it was armed, or its rehearsal last moved on.
+    pub(super) fn last_step(&self) -> &BootTime {
+        self.rehearsal.since().unwrap_or(&self.since)
+    }
 }
 
 impl NodeState {
@@ -123,6 +133,22 @@ impl NodeState {
         if let Some(swap) = &mut self.swap {
             swap.phase = phase;
         }
+        if let (None, Some(swap)) = (self.in_flight().map(drop), &mut self.swap) {
+            swap.rehearsal.end();
+        }
+    }
+
+    /// That of the armed swap, if it has this token.
+    pub(super) fn rehearsal(&mut self, token: &Token) -> Option<&mut Rehearsal> {
+        Some(&mut self.staged.as_mut()?.armed.as_mut().filter(|armed| armed.token == *token)?.rehearsal)
+    }
+
+    /// Ends the armed swap before it has begun. The manifest is as it was, and so is all that is known of it.
+    pub(super) fn fail_trial(&mut self, message: String) {
+        let Some(mut swap) = self.staged.take().and_then(|staged| staged.armed) else { return };
+        swap.precautions = Precautions::default();
+        self.swap = Some(swap);
+        self.set_phase(SwapPhase::Failed { outcome: FailureOutcome::FailedTrial, message });
     }
 
     pub fn failure(&self) -> Option<Failure> {

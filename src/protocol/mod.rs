@@ -10,9 +10,9 @@ pub use format::FormatError;
 pub(crate) use format::{read_stamped, stamp};
 pub use order::{
     Audit, Census, Commit, HealthGate, Latest, Order, Payload, Peer, Permit, Prune, Site, Stage, SyncOrder, Takeover,
-    Target, Task,
+    Target, Task, UpgradeCheck,
 };
-pub use report::{EtcdReport, Failure, Headcount, MOST_SILENT_PEERS, Outcome, Report, Standing};
+pub use report::{Checked, EtcdReport, Failure, Headcount, MOST_SILENT_PEERS, Outcome, Report, Standing};
 pub use trial::Trial;
 
 pub use crate::api::Refusal;

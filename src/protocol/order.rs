@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{FormatError, read_stamped, stamp};
 use crate::api::{Adoption, ContentHash, Edit, EtcdPolicy, Moment, NodeName, Paths, Revision, Token, Uid};
+use crate::kubeadm::Config;
 use crate::manifest::Facts;
 
 /// Which set, on which node.
@@ -41,6 +42,25 @@ pub enum Task {
     Sync(SyncOrder),
     Survey,
     Census(Census),
+    /// Beside the stand-in of this swap: leads the node's connections to it.
+    Usher(Token),
+    UpgradeCheck(UpgradeCheck),
+    /// Beside an upgrade check's trial: takes its manifest, of this name, away if the check has not.
+    Tidy(String),
+}
+
+/// Tries another version of the pod beside it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct UpgradeCheck {
+    pub tag: String,
+    /// From which the upgrade will make the pod.
+    pub config: Option<Config>,
+    /// In place of the image of the node's own etcd.
+    pub etcd_image: Option<String>,
+    /// The operator's.
+    pub image: String,
+    pub most_pods: Option<usize>,
 }
 
 /// Runs until etcd's members are other than the controller knows.
@@ -188,6 +208,9 @@ pub struct HealthGate {
     pub image: String,
     #[serde(default, skip_serializing_if = "EtcdPolicy::protects")]
     pub etcd: EtcdPolicy,
+    /// Whether the pod is one that gets a trial, and if it is an API server, a stand-in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rehearse: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

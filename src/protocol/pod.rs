@@ -7,10 +7,12 @@ use k8s_openapi::api::core::v1::{
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
 
 use super::{Order, Site, Task, Trial};
 use crate::api::labels::{self, Role};
-use crate::manifest::priority_of;
+use crate::manifest::container::{items, items_mut};
+use crate::manifest::{Manifest, priority_of};
 use crate::revision::{live_secret, revision_secret};
 
 /// The node's root, read-only.
@@ -45,7 +47,12 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
         Task::Sync(_) => Role::Sync,
         Task::Survey => Role::Survey,
         Task::Census(_) => Role::Census,
+        Task::Usher(_) => Role::StandIn,
+        Task::UpgradeCheck(_) => Role::Check,
+        Task::Tidy(_) => Role::Trial,
     };
+    let mut capabilities = words(&["CHOWN", "DAC_OVERRIDE", "FOWNER"]);
+    capabilities.extend((role == Role::StandIn).then(|| "NET_ADMIN".into()));
     let (volumes, mounts) = volumes(order, matches!(role, Role::Guard | Role::Audit | Role::Survey | Role::Census));
     let worker = Container {
         env: Some(vec![EnvVar { name: Order::VARIABLE.into(), value: Some(order.encode()), value_from: None }]),
@@ -57,7 +64,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
             // The default profile forbids signalling the kubelet.
             app_armor_profile: (role == Role::Watchdog)
                 .then(|| AppArmorProfile { type_: "Unconfined".into(), localhost_profile: None }),
-            ..confined(0, Some(words(&["CHOWN", "DAC_OVERRIDE", "FOWNER"])))
+            ..confined(0, Some(capabilities))
         }),
         readiness_probe: (role == Role::Guard).then(|| Probe {
             exec: Some(ExecAction { command: Some(words(&[PROGRAM, "node", "check"])) }),
@@ -103,6 +110,22 @@ pub fn for_watch(name: &str, order: &Order, image: &str, parents: &[&str], image
     if !images.is_empty() {
         add_idlers(spec, images.iter().enumerate().map(|(index, kept)| idler(index, kept)), image);
     }
+    pod
+}
+
+/// Another `pod`, with a first container that carries out `order`.
+pub fn with_sidecar(pod: &Manifest, order: &Order, image: &str) -> Value {
+    let (mut own, mut pod) = (json!(for_order("", order, image).spec), pod.as_value().clone());
+    let mut sidecar = own["containers"][0].take();
+    // Whatever the pod asks of its other containers.
+    sidecar["securityContext"]["runAsNonRoot"] = json!(false);
+    sidecar["name"] = json!("staticpod");
+    for named in items_mut(&mut sidecar, "volumeMounts").chain(items_mut(&mut own, "volumes")) {
+        named["name"] = json!(format!("staticpod-{}", named["name"].as_str().unwrap_or_default()));
+    }
+    let spec = &mut pod["spec"];
+    spec["containers"] = [&sidecar].into_iter().chain(items(&spec["containers"])).cloned().collect();
+    spec["volumes"] = items(&spec["volumes"]).chain(items(&own["volumes"])).cloned().collect();
     pod
 }
 
@@ -254,8 +277,6 @@ fn words(words: &[&str]) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
-
     use super::*;
     use crate::api::Paths;
 
@@ -288,6 +309,7 @@ mod tests {
             (json!({"guard": {}}), "guard", false, None),
             (json!({"audit": {}}), "audit", false, None),
             (json!("survey"), "survey", false, None),
+            (json!({"usher": "t"}), "stand-in", true, None),
             (json!({"census": {"nodes": 2, "voters": 3, "outside": 0}}), "census", false, None),
         ];
         let order = |task| Order { site: site(), task: serde_json::from_value(task).unwrap() };
@@ -306,6 +328,7 @@ mod tests {
             let writable: Vec<&Value> = writable.map(|mount| &mount["mountPath"]).collect();
             assert_eq!(writable, if writes { &[MANIFESTS, RESOURCES][..] } else { &[] }, "{role}");
             assert_eq!(spec["volumes"][3]["secret"]["secretName"].as_str(), secret, "{role}");
+            assert_eq!(worker.to_string().contains("NET_ADMIN"), role == "stand-in", "{role}");
             assert_eq!(spec["hostPID"] == true, role == "watchdog", "{role}");
             assert_eq!(worker["securityContext"]["appArmorProfile"].is_object(), role == "watchdog", "{role}");
             assert_eq!(spec["priority"] == 2_000_001_000, role == "watchdog", "{role}");

@@ -26,6 +26,20 @@ pub struct Report {
     pub shared: Option<ContentHash>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub etcd: Option<EtcdReport>,
+    /// What the node's last swap had to do without, and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub caveat: Option<String>,
+}
+
+/// What an upgrade check has found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Checked {
+    Passed,
+    /// With the component's own words.
+    Failed(String),
+    /// Why there could be no trial.
+    Untried(String),
 }
 
 /// What a node knows of the etcd that its pod is a member of.
@@ -75,6 +89,7 @@ pub enum Outcome {
     /// There is nothing more to do; `standing` and `failure` say how it went.
     Concluded,
     Audited(Option<Drift>),
+    Checked(Checked),
     Error(String),
 }
 
@@ -129,7 +144,16 @@ impl Report {
 
     /// A report that says nothing about the node's standing.
     pub fn bare(outcome: Outcome) -> Self {
-        Self { outcome, standing: None, proven: None, failure: None, adopted: false, shared: None, etcd: None }
+        Self {
+            outcome,
+            standing: None,
+            proven: None,
+            failure: None,
+            adopted: false,
+            shared: None,
+            etcd: None,
+            caveat: None,
+        }
     }
 
     /// Always fits a termination message: a report that was cut short could not be read at all.
@@ -144,8 +168,13 @@ impl Report {
             if let Some(failure) = &mut self.failure {
                 failure.message = text::clip(&failure.message, room);
             }
+            self.caveat = self.caveat.map(|caveat| text::clip(&caveat, room));
             match &mut self.outcome {
-                Outcome::Refused { message, .. } | Outcome::Error(message) => *message = text::clip(message, room),
+                Outcome::Refused { message, .. }
+                | Outcome::Error(message)
+                | Outcome::Checked(Checked::Failed(message) | Checked::Untried(message)) => {
+                    *message = text::clip(message, room)
+                }
                 Outcome::NeedsImages(images) => images.truncate(images.len().div_ceil(2)),
                 // Its terms can be of any length. The watchdog judges them instead.
                 Outcome::NeedsTrial { trial, .. } if trial.terms.is_some() => trial.terms = None,

@@ -2,7 +2,7 @@
 
 use std::{
     io::{self, Read, Write},
-    net::TcpStream,
+    net::{SocketAddr, TcpStream},
     time::Duration,
 };
 
@@ -12,10 +12,22 @@ pub struct HttpResponse {
     pub body: String,
 }
 
-pub(crate) fn get(mut stream: TcpStream, path: &str, timeout: Duration) -> io::Result<HttpResponse> {
+pub(crate) fn get(stream: TcpStream, path: &str, timeout: Duration) -> io::Result<HttpResponse> {
     stream.set_read_timeout(Some(timeout))?;
+    exchange(&stream, stream.peer_addr()?, &format!("GET {path}"), "")
+}
+
+/// `line` is the method and the path. A body is a JSON merge patch.
+pub(crate) fn exchange(
+    mut stream: impl Read + Write,
+    host: SocketAddr,
+    line: &str,
+    body: &str,
+) -> io::Result<HttpResponse> {
+    let about = format!("Content-Type: application/merge-patch+json\r\nContent-Length: {}\r\n", body.len());
+    let about = if body.is_empty() { "" } else { &about };
     // HTTP/1.0 rules out chunks and keep-alive: the body is whatever comes before the end of the stream.
-    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {}\r\n\r\n", stream.peer_addr()?).as_bytes())?;
+    stream.write_all(format!("{line} HTTP/1.0\r\nHost: {host}\r\n{about}\r\n{body}").as_bytes())?;
     let mut reply = Vec::new();
     stream.read_to_end(&mut reply)?;
     let reply = String::from_utf8_lossy(&reply);

@@ -48,7 +48,7 @@ mod tools;
 mod wait;
 
 pub use audit::{AuditEntry, AuditMark};
-pub use cluster::{Cluster, OperatorProcess};
+pub use cluster::{Cluster, Knocks, OperatorProcess};
 pub use error::{During, Error, Result};
 pub use http::HttpResponse;
 pub use image::{BUSYBOX_IMAGE, ETCD_IMAGE, Image, OPERATOR_IMAGE, PAUSE_IMAGE};

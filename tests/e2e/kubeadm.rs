@@ -31,7 +31,7 @@ fn api_server_manifest(lab: &Lab) -> String {
     lab.read(NODE, &format!("{MANIFESTS}/kube-apiserver.yaml"))
 }
 
-/// Turns the only API server's audit log on. Returns the set, and the revision that it then runs.
+/// Turns the only API server's audit log on, with no trial to catch a bad change. Returns the set, and the revision that it then runs.
 fn audit_the_api_server(lab: &Lab) -> (Set<'_>, i32) {
     await_mirrors(lab, Component::ApiServer);
     let (set, good) = (Set::new(lab, "kube-apiserver", 6443), 1);
@@ -42,7 +42,7 @@ fn audit_the_api_server(lab: &Lab) -> (Set<'_>, i32) {
         // Open watches keep an API server from stopping, so each swap takes its whole grace period.
         "patch": {"spec": {"terminationGracePeriodSeconds": 3}},
     });
-    set.apply(&json!({"overlay": overlay, "rollout": {"minReadySeconds": 1}}));
+    set.apply(&json!({"overlay": overlay, "rollout": {"minReadySeconds": 1, "standIn": false}}));
     set.settled(good);
     insist(lab, "create configmap audited");
     lab.eventually("an audit entry", || {
@@ -59,17 +59,6 @@ fn fell_back(set: &Set, revision: i32, good_manifest: &str) -> String {
     let message = failed.last_failed_message.unwrap();
     assert!(message.contains("exited with code 1") && message.contains("Unsupported value"), "{message}");
     message
-}
-
-#[test]
-fn the_only_api_server_comes_back_unaided() {
-    let Some(lab) = Lab::boot(Options::kubeadm()) else { return };
-    let (set, good) = audit_the_api_server(&lab);
-    let good_manifest = api_server_manifest(&lab);
-    Monitor::during(&set, || {
-        set_audit_level(&lab, "Metadta");
-        assert!(!fell_back(&set, good + 1, &good_manifest).contains("kubelet"));
-    });
 }
 
 #[test]
@@ -154,13 +143,15 @@ fn a_three_node_control_plane_is_adopted_changed_and_upgraded() {
         std::thread::sleep(std::time::Duration::from_millis(400));
     };
     beside(fail_over, || {
+        let add = json!([
+            {"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "--event-ttl=2h"},
+            // Otherwise it waits out its grace period for watches that never end.
+            {"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "--shutdown-watch-termination-grace-period=1s"},
+            {"op": "add", "path": "/spec/rollout/minReadySeconds", "value": 1},
+            // The budget alone keeps the cluster up then.
+            {"op": "add", "path": "/spec/rollout/standIn", "value": false},
+        ]);
         let monitor = Monitor::during(&api, || {
-            let add = json!([
-                {"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "--event-ttl=2h"},
-                // Otherwise it waits out its grace period for watches that never end.
-                {"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "--shutdown-watch-termination-grace-period=1s"},
-                {"op": "add", "path": "/spec/rollout/minReadySeconds", "value": 1},
-            ]);
             lab.kubectl(["patch", "sps", "kube-apiserver", "--type=json", "-p", &add.to_string()]).unwrap();
             api.settled(2);
         });

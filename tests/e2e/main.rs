@@ -23,6 +23,7 @@ mod reading;
 mod refusals;
 mod restore;
 mod rollout;
+mod stand_in;
 mod tutorial;
 mod upgrade;
 mod verdicts;

@@ -14,7 +14,7 @@ use static_pod_operator::manifest::Probe;
 use static_pod_operator::node::etcd::EtcdHost;
 use static_pod_operator::node::tasks::Watchdog;
 use static_pod_operator::node::{
-    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Node, NodeState, PathKind, Sandbox,
+    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Memory, Node, NodeState, PathKind, Sandbox,
 };
 use static_pod_operator::protocol::{Order, Peer, Site, Task};
 use static_pod_operator::revision::Document;
@@ -340,6 +340,19 @@ impl Runtime<'_> {
 
 impl Host for Runtime<'_> {
     fn read_file(&self, _: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// It runs no second copy of a pod, and does not say whether it has the memory for one.
+    fn sandboxes_of(&self, _: &str) -> Result<Vec<Sandbox>, Error> {
+        Ok(Vec::new())
+    }
+
+    fn is_port_free(&self, _: u16) -> bool {
+        true
+    }
+
+    fn memory(&self, _: &Container) -> Option<Memory> {
         None
     }
 

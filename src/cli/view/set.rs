@@ -215,7 +215,11 @@ fn idleness(set: &StaticPodSet, entry: &NodeStatus) -> String {
         _ if entry.guarding.drift.as_ref().is_some_and(|drift| drift.mends) => "has a new manifest".into(),
         _ if entry.guarding.drift.is_some() => "has drifted".into(),
         _ if lacks_live(set, entry) => Blocker::LiveVolumes.to_string(),
-        _ if is_done && !is_removed => String::new(),
+        _ if is_done && !is_removed => installation
+            .last_swap_caveat
+            .as_ref()
+            .map(|caveat| format!("was swapped with {caveat}"))
+            .unwrap_or_default(),
         Err(blocker) => blocker.to_string(),
         Ok(()) if is_removed || (is_assigned && latest.is_some()) => Blocker::Turn.to_string(),
         Ok(()) if latest.is_none() => "waits for a first revision".into(),

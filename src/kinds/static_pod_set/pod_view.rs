@@ -174,7 +174,7 @@ fn ending(pod: &Pod, role: Role) -> Option<Ending> {
             if is_over
                 || matches!(
                     role,
-                    Role::Stage | Role::Pull | Role::Commit | Role::Prune | Role::Sync | Role::Census
+                    Role::Stage | Role::Pull | Role::Commit | Role::Prune | Role::Sync | Role::Census | Role::Check
                 ) =>
         {
             Some(Ending {

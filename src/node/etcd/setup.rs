@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::shell::{self, Shell, Variables};
 use super::{Identity, Launch};
-use crate::manifest::container::{host_path, items};
+use crate::manifest::container::{Mounts, items};
 use crate::manifest::{Manifest, with_variables, yaml};
 
 /// Only a member has these, so they give away one that is started in a way that cannot be followed.
@@ -35,22 +35,6 @@ pub(super) struct Setup {
     mounts: Mounts,
     /// Where the node reaches what listens on every address.
     address: Option<String>,
-}
-
-/// Each path in the container, and the path of the node that is mounted there if it is one.
-struct Mounts(Vec<(String, Option<String>)>);
-
-impl Mounts {
-    fn of(pod: &Value, container: &Value) -> Self {
-        let mount = |mount: &Value| Some((mount["mountPath"].as_str()?.into(), host_path(pod, mount)));
-        Self(items(&container["volumeMounts"]).filter_map(mount).collect())
-    }
-
-    fn on_node(&self, path: &str) -> Option<String> {
-        let inside = self.0.iter().filter_map(|(at, source)| Some((Path::new(path).strip_prefix(at).ok()?, source)));
-        let (rest, source) = inside.min_by_key(|(rest, _)| rest.components().count())?;
-        Some(Path::new(source.as_ref()?).join(rest).to_str()?.trim_end_matches('/').into())
-    }
 }
 
 impl Setup {

@@ -89,6 +89,22 @@ pub(super) fn snapshot(
     })
 }
 
+/// Stores the value of `key` under `copy` too, for a time. If `key` has gone, the copy's own value is stored again.
+pub(super) fn copy(url: &str, identities: &[Identity], [key, copy]: [&str; 2], life: Duration) -> Result<(), Fault> {
+    run(async {
+        let (channel, _) = open(url, identities).await?;
+        let read = async |key: &str| {
+            let range = cri::call(channel.clone(), "/etcdserverpb.KV/Range", cri::Text { value: key.into() });
+            within(CALL_TIMEOUT, range).await.map(|mut found: Entries| found.entries.pop())
+        };
+        let entry = if let Some(entry) = read(key).await? { Some(entry) } else { read(copy).await? };
+        let Some(Entry { value }) = entry else { return Ok(()) };
+        let grant = cri::call(channel.clone(), "/etcdserverpb.Lease/LeaseGrant", Grant { seconds: life.as_secs() });
+        let Granted { lease } = within(CALL_TIMEOUT, grant).await?;
+        within(CALL_TIMEOUT, cri::call(channel, "/etcdserverpb.KV/Put", Put { key: copy.into(), value, lease })).await
+    })
+}
+
 /// On a runtime of its own, whose end closes the connections. etcd waits for open ones when it is told to stop.
 fn run<T>(work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| other(&error))?;
@@ -216,4 +232,38 @@ struct MoveLeader {
 struct Piece {
     #[prost(bytes = "vec", tag = 3)]
     bytes: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Entries {
+    #[prost(message, repeated, tag = 2)]
+    entries: Vec<Entry>,
+}
+
+#[derive(Message)]
+struct Entry {
+    #[prost(bytes = "vec", tag = 5)]
+    value: Vec<u8>,
+}
+
+#[derive(Message)]
+struct Grant {
+    #[prost(uint64, tag = 1)]
+    seconds: u64,
+}
+
+#[derive(Message)]
+struct Granted {
+    #[prost(int64, tag = 2)]
+    lease: i64,
+}
+
+#[derive(Message)]
+struct Put {
+    #[prost(string, tag = 1)]
+    key: String,
+    #[prost(bytes = "vec", tag = 2)]
+    value: Vec<u8>,
+    #[prost(int64, tag = 3)]
+    lease: i64,
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
@@ -25,7 +26,7 @@ use crate::api::{NodeName, Token, digest, labels};
 use crate::manifest::container::items;
 use crate::manifest::{Probe, ProbeAction, ProbeKind};
 use crate::node::etcd::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
-use crate::node::{BootTime, Container, ContainerState, Disk, Error, Host, LastWords, PathKind, Sandbox};
+use crate::node::{BootTime, Container, ContainerState, Disk, Error, Host, LastWords, Memory, PathKind, Sandbox};
 use crate::protocol::{FormatError, Peer, Site};
 
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(15);
@@ -117,6 +118,13 @@ impl Linux {
         Ok(own.or(self.site.node_ip.map(|ip| ip.to_string())).unwrap_or("127.0.0.1".into()))
     }
 
+    fn details(&self, container: &Container) -> Option<Value> {
+        let question = cri::VerboseStatus { container: container.id.clone(), verbose: true };
+        let answer: cri::VerboseAnswer =
+            self.call("inspect a container", "/runtime.v1.RuntimeService/ContainerStatus", question).ok()?;
+        serde_json::from_str(answer.details.get("info")?).ok()
+    }
+
     fn log_tail(&self, path: &str) -> Option<String> {
         let mut file = File::open(resolve(&self.root, path)?).ok()?;
         let start = file.metadata().ok()?.len().saturating_sub(LOG_TAIL);
@@ -138,9 +146,13 @@ impl Linux {
 
 impl Host for Linux {
     fn sandboxes(&self) -> Result<Vec<Sandbox>, Error> {
+        self.sandboxes_of(&self.site.set)
+    }
+
+    fn sandboxes_of(&self, name: &str) -> Result<Vec<Sandbox>, Error> {
         let labels = HashMap::from([
             (NAMESPACE_LABEL.to_owned(), self.site.namespace.clone()),
-            (NAME_LABEL.to_owned(), self.pod_name(&self.site.set)),
+            (NAME_LABEL.to_owned(), self.pod_name(name)),
         ]);
         let question = cri::ListSandboxes { filter: Some(cri::SandboxFilter { labels: labels.clone() }) };
         let sandboxes: cri::Sandboxes =
@@ -266,6 +278,20 @@ impl Host for Linux {
         peers.iter().zip(answered).filter(|(_, answered)| !answered).map(|(peer, _)| peer.node.clone()).collect()
     }
 
+    fn is_port_free(&self, port: u16) -> bool {
+        let is_taken =
+            |ip: IpAddr| TcpListener::bind((ip, port)).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse);
+        !is_taken(Ipv4Addr::UNSPECIFIED.into()) && !is_taken(Ipv6Addr::UNSPECIFIED.into())
+    }
+
+    fn memory(&self, container: &Container) -> Option<Memory> {
+        let (proc, pid) = (self.root.join("proc"), self.details(container)?["pid"].as_u64()?);
+        Some(Memory {
+            available: procfs::bytes(&proc.join("meminfo"), "MemAvailable:")?,
+            used: procfs::bytes(&proc.join(format!("{pid}/status")), "VmRSS:")?,
+        })
+    }
+
     fn kubelet_started(&self) -> Option<BootTime> {
         procfs::kubelet().map(|(_, started)| started)
     }
@@ -299,10 +325,7 @@ impl Host for Linux {
 
 impl EtcdHost for Linux {
     fn launch(&self, sandbox: &Sandbox, container: &Container) -> Option<Launch> {
-        let question = cri::VerboseStatus { container: container.id.clone(), verbose: true };
-        let answer: cri::VerboseAnswer =
-            self.call("inspect a container", "/runtime.v1.RuntimeService/ContainerStatus", question).ok()?;
-        let info: Value = serde_json::from_str(answer.details.get("info")?).ok()?;
+        let info = self.details(container)?;
         let list = |key: &str| items(&info["runtimeSpec"]["process"][key]).filter_map(Value::as_str);
         let variables = list("env").filter_map(|variable| variable.split_once('='));
         let launch = Launch {

@@ -8,7 +8,10 @@ mod lock;
 mod private;
 pub mod probes;
 mod procfs;
+mod redirect;
 mod runtime;
+mod switchboard;
 
 pub use disk::LinuxDisk;
 pub use host::Linux;
+pub use switchboard::LinuxSwitchboard;

@@ -1,5 +1,7 @@
 //! Network probes, with the kubelet's rules for passing.
 
+use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use http::response::Parts;
@@ -7,17 +9,19 @@ use http::{Request, Uri, header};
 use http_body_util::{BodyExt, Empty};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
+use rustix::net::sockopt;
 use rustls::client::WantsClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, ConfigBuilder, DigitallySignedStruct, SignatureScheme, WantsVerifier};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tonic::transport::Endpoint;
 
 use super::cri;
+use super::redirect::DIRECT_HOPS;
 use crate::text::causes;
 
 /// These three are the kubelet's.
@@ -39,7 +43,26 @@ fn authority(host: &str, port: u16) -> String {
 }
 
 pub(super) async fn tcp(host: &str, port: u16) -> Result<TcpStream, String> {
-    TcpStream::connect((host, port)).await.map_err(|error| format!("{}: {error}", authority(host, port)))
+    let explain = |error: io::Error| format!("{}: {error}", authority(host, port));
+    let mut result = Err(io::ErrorKind::NotFound.into());
+    for address in lookup_host((host, port)).await.map_err(explain)? {
+        result = connect_directly(address).await;
+        if result.is_ok() {
+            break;
+        }
+    }
+    result.map_err(explain)
+}
+
+/// A probe must reach the pod that it is for, and not its stand-in.
+async fn connect_directly(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    if address.is_ipv4() {
+        sockopt::set_ip_ttl(&socket, DIRECT_HOPS.into())?;
+    } else {
+        sockopt::set_ipv6_unicast_hops(&socket, Some(DIRECT_HOPS))?;
+    }
+    socket.connect(address).await
 }
 
 /// Passes on a status from 200 to 399, once redirects within the host have been followed.

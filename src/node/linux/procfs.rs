@@ -57,3 +57,11 @@ pub(super) fn command_below(proc: &Path, ancestor: u64, name: &str) -> Option<Ve
         .find_map(|pid| fs::read_to_string(proc.join(format!("{pid}/cmdline"))).ok().filter(|line| !line.is_empty()));
     Some(line?.split_terminator('\0').map(String::from).collect())
 }
+
+/// The size on the line that starts with `label`, in a file such as `meminfo`.
+pub(super) fn bytes(file: &Path, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    let kibibytes: u64 =
+        text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes << 10)
+}

@@ -1,4 +1,4 @@
-//! Commit: arm the watchdog, confirm the permit, rename the manifest into place, and wait for the verdict.
+//! Commit: arm the watchdog, wait for any rehearsal, confirm the permit, rename the manifest into place, and wait for the verdict.
 
 use std::path::Path;
 use std::task::Poll;
@@ -9,8 +9,9 @@ use crate::api::NodeName;
 use crate::manifest::{Manifest, Ownership};
 use crate::node::etcd::{self, Consent, Stop};
 use crate::node::precautions::Precautions;
+use crate::node::rehearsal::Rehearsal;
 use crate::node::state::Swap;
-use crate::node::{Error, Layout, Node, SetFiles, SwapPhase, health};
+use crate::node::{Error, Layout, Node, Saved, SetFiles, SwapPhase, health};
 use crate::protocol::{Commit, MOST_SILENT_PEERS, Outcome, Peer, Permit, Refusal, Report, Standing, Target};
 
 /// A kubelet whose API server hangs takes some 40 s to start a static pod.
@@ -68,6 +69,12 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
         );
         return files.refuse(Refusal::WatchdogNotStarted, message).map(Some);
     }
+    if armed.rehearsal.is_under_way(&now) {
+        let longest = Duration::from_secs(order.gate.deadline_seconds.into()) + 3 * WATCHDOG_PATIENCE;
+        let message = "the watchdog did not end the trial; check the kubelet's log";
+        let is_late = now.since(armed.last_step()) > longest;
+        return is_late.then(|| files.refuse(Refusal::WatchdogNotStarted, message)).transpose();
+    }
 
     let sealed = manifest.clone().sealed(&order.token);
     files.reserve(&sealed)?;
@@ -108,11 +115,16 @@ fn arm(
     target: &Target,
     new: &Manifest,
 ) -> Result<Option<Report>, Error> {
-    if !preflight::has_slots(node, order.most_pods, true)? {
+    let rehearses = order.gate.rehearse && matches!(order.permit, Permit::Budget { .. });
+    // Taking over would end that swap's stand-in, and a failed trial would leave its pod with no watchdog.
+    if files.state.in_flight().is_some_and(|earlier| rehearses || earlier.rehearsal.is_covering(node)) {
+        return Ok(None);
+    }
+    let Some(slots) = preflight::spare_slots(node, order.most_pods, true)? else {
         // The set's own pods that are in the way are about to end.
         let is_full = !preflight::has_slots(node, order.most_pods, false)?;
         return is_full.then(|| files.decline(preflight::no_slots())).transpose();
-    }
+    };
     let is_in_place = files.current_hash() == Some(&target.hash);
     // Before there is a watchdog, which would not wait for a large snapshot.
     let consent = (!is_in_place).then(|| ask_etcd(node, files, order, Stop::Soon(new, target))).transpose()?;
@@ -121,6 +133,12 @@ fn arm(
         Some(Consent::Given { was_current }) => was_current,
         Some(Consent::Pending) => return Ok(None),
         Some(Consent::Refused(outcome)) => return files.decline(outcome).map(Some),
+    };
+    let precautions = Precautions::take(node, files, new, order.gate.may_fall_back && !is_in_place)?;
+    let good = files.state.record.way_back(precautions.way_back.as_ref()).and_then(Saved::manifest);
+    let rehearsal = match files.manifest().filter(|_| rehearses && !is_in_place) {
+        Some(running) => Rehearsal::plan(node, [running, good.as_ref().unwrap_or(running), new], &order.token, slots)?,
+        None => Rehearsal::default(),
     };
     let swap = Swap {
         token: order.token.clone(),
@@ -132,7 +150,8 @@ fn arm(
         phase: SwapPhase::Trying,
         as_of: files.state.staged.as_ref().and_then(|staged| staged.as_of),
         earlier_edit: ahead::last_good_edit(files),
-        precautions: Precautions::take(node, files, new, order.gate.may_fall_back && !is_in_place)?,
+        precautions,
+        rehearsal,
         was_current,
     };
     if let Some(staged) = &mut files.state.staged {

@@ -15,6 +15,9 @@ mod stage;
 mod survey;
 mod sync;
 mod takeover;
+mod trial;
+mod upgrade_check;
+mod usher;
 mod watchdog;
 
 pub use audit::{Auditor, drift};
@@ -27,4 +30,6 @@ pub use restore::{RestoreOptions, restore};
 pub use stage::stage;
 pub use survey::{Survey, survey};
 pub use sync::sync;
+pub use upgrade_check::{Checker, tidy};
+pub use usher::{Switchboard, Usher};
 pub use watchdog::Watchdog;

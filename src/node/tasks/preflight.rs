@@ -149,13 +149,18 @@ pub(super) fn space(node: &Node, bytes: u64) -> Result<Option<Outcome>, Error> {
 /// Whether the kubelet has slots for a commit, its watchdog and the pod, beside the pods that stay, or beside all. For
 /// the last two it would evict another pod.
 pub(super) fn has_slots(node: &Node, most_pods: Option<usize>, is_now: bool) -> Result<bool, Error> {
-    let Some(most) = most_pods else { return Ok(true) };
+    Ok(spare_slots(node, most_pods, is_now)?.is_some())
+}
+
+/// How many are left then.
+pub(super) fn spare_slots(node: &Node, most_pods: Option<usize>, is_now: bool) -> Result<Option<usize>, Error> {
+    let Some(most) = most_pods else { return Ok(Some(usize::MAX)) };
     let takes_room = |role: &Option<Role>| match role {
-        Some(Role::Commit) => false,
+        Some(Role::Commit | Role::Check) => false,
         Some(Role::Stage | Role::Pull | Role::Guard | Role::Audit) => is_now,
         _ => true,
     };
-    Ok(node.host.neighbours()?.iter().filter(|role| takes_room(role)).count() + 3 <= most)
+    Ok(most.checked_sub(node.host.neighbours()?.iter().filter(|role| takes_room(role)).count() + 3))
 }
 
 pub(super) fn no_slots() -> Outcome {

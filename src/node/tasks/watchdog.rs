@@ -1,4 +1,4 @@
-//! The watchdog: judge a new pod, and put the last good one back if it fails. It needs no API.
+//! The watchdog: judge any trial and then the new pod, and put the last good one back if that fails. It needs no API.
 
 use std::task::Poll;
 use std::time::Duration;
@@ -6,13 +6,15 @@ use std::time::Duration;
 use tracing::{info, warn};
 
 use super::commit::WATCHDOG_PATIENCE;
+use super::trial;
+use crate::api::labels::Role;
 use crate::api::{EtcdPolicy, FailureOutcome, Token};
 use crate::manifest::Manifest;
 use crate::node::etcd::{self, CatchUp};
 use crate::node::health::{RunningPods, Standard};
 use crate::node::probation::{Look, Probation, Terms};
 use crate::node::state::Swap;
-use crate::node::{BootTime, Error, Node, Sandbox, Saved, SetFiles, SwapPhase, last_words};
+use crate::node::{BootTime, Error, Node, Sandbox, Saved, SetFiles, SwapPhase, last_words, rehearsal};
 
 /// A working kubelet begins to stop a replaced pod within a second or two.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
@@ -46,12 +48,17 @@ impl Watchdog {
                 _ => self.judge(node, &mut files, &swap)?,
             }
         } else if let Some(staged) = files.state.staged.as_mut().filter(|staged| staged.token == self.token) {
-            if staged.armed.as_ref().is_some_and(|armed| node.host.now().since(&armed.since) > 2 * WATCHDOG_PATIENCE) {
-                info!("no commit came; standing down");
-                files.state.staged = None;
-            } else if !staged.watched {
-                node.host.sandboxes()?;
-                staged.watched = true;
+            let now = node.host.now();
+            match staged.armed.clone() {
+                Some(armed) if armed.is_abandoned(&now, staged.watched) => {
+                    info!("no commit came; standing down");
+                    files.state.staged = None;
+                }
+                Some(armed) if staged.watched => self.rehearse(node, &mut files, &armed),
+                _ => {
+                    node.host.sandboxes()?;
+                    staged.watched = true;
+                }
             }
         }
         files.save()?;
@@ -59,28 +66,23 @@ impl Watchdog {
         Ok(if files.state.watched().any(|swap| swap.token == self.token) { Poll::Pending } else { Poll::Ready(()) })
     }
 
-    /// Puts a manifest's pod on probation. `None` unless this tick's look was at that pod. `extra` lengthens the deadline.
-    fn watch(
-        &mut self,
-        node: &Node,
-        swap: &Swap,
-        (manifest, standard): (Manifest, Standard),
-        extra: Duration,
-    ) -> Option<(&Probation, Look)> {
-        if self.probation.as_ref().is_none_or(|it| (&it.terms.manifest, it.terms.standard) != (&manifest, standard)) {
-            let seconds = |seconds: u32| Duration::from_secs(seconds.into());
-            let (soak, deadline) = (seconds(swap.gate.min_ready_seconds), seconds(swap.gate.deadline_seconds));
-            let watchdog = node.layout.watchdog_pod(&swap.token);
-            let catch_up = match swap.gate.etcd {
-                EtcdPolicy::Protect if swap.was_current => CatchUp::Always,
-                EtcdPolicy::Protect => CatchUp::IfLed,
-                EtcdPolicy::Ignore => CatchUp::Never,
-            };
-            let terms =
-                Terms { manifest, standard, soak, deadline: deadline.saturating_add(extra), watchdog, catch_up };
+    /// Puts a pod on probation. `None` unless this tick's look was at that pod.
+    fn watch(&mut self, node: &Node, terms: Terms) -> Option<(&Probation, Look)> {
+        let is_same = |it: &Probation| (&it.terms.manifest, it.terms.standard) == (&terms.manifest, terms.standard);
+        if !self.probation.as_ref().is_some_and(is_same) {
             (self.probation, self.look) = (Some(Probation::new(node, terms)), None);
         }
         self.probation.as_ref().zip(self.look.take())
+    }
+
+    fn rehearse(&mut self, node: &Node, files: &mut SetFiles, armed: &Swap) {
+        let Some(double) = armed.rehearsal.running() else { return self.probation = None };
+        let watchdog = node.layout.helper(Role::Watchdog, &armed.token);
+        let terms = rehearsal::terms(&double.pod, seconds(armed.gate.deadline_seconds), Some(watchdog));
+        if let Some((probation, look)) = self.watch(node, terms) {
+            let showing = rehearsal::assess(node, files, probation, &look);
+            trial::advance(node, files, armed, showing);
+        }
     }
 
     fn judge(&mut self, node: &Node, files: &mut SetFiles, swap: &Swap) -> Result<(), Error> {
@@ -91,7 +93,8 @@ impl Watchdog {
             return self.fail(node, files, swap, "its manifest was replaced before it was found healthy");
         };
         let old_grace = Duration::from_secs(swap.old_grace_seconds);
-        let Some((probation, look)) = self.watch(node, swap, (manifest, Standard::Lasting), old_grace) else {
+        let Some((probation, look)) = self.watch(node, terms(node, swap, manifest, Standard::Lasting, old_grace))
+        else {
             return Ok(());
         };
         let Some(ailment) = look.ailment else {
@@ -101,13 +104,8 @@ impl Watchdog {
             return Ok(());
         };
         // With nothing to go back to, giving up early gains nothing, and a quorum may still be forming.
-        let cause = match probation.doom(node).filter(|_| files.state.record.last_good().is_some()) {
-            Some(cause) => cause,
-            None if probation.is_overdue(node) => {
-                format!("not healthy after {} s: {ailment}", probation.terms.deadline.as_secs())
-            }
-            None => return Ok(()),
-        };
+        let may_end_early = files.state.record.last_good().is_some();
+        let Some(cause) = probation.failure(node, &ailment, may_end_early) else { return Ok(()) };
         let words = last_words::of(node, files, probation).unwrap_or_default();
         self.fail(node, files, swap, &(cause + &words))
     }
@@ -165,7 +163,8 @@ impl Watchdog {
             files.directories().manifest(&swap.target.hash)?.map_or(Duration::ZERO, |bad| bad.grace_period());
         let kubelet = if self.restarted_kubelet { ". The kubelet had to be restarted" } else { "" };
         let extra = bad_grace.saturating_add(START_PATIENCE);
-        let Some((probation, Look { seen, ailment })) = self.watch(node, swap, (manifest, Standard::Serving), extra)
+        let Some((probation, Look { seen, ailment })) =
+            self.watch(node, terms(node, swap, manifest, Standard::Serving, extra))
         else {
             return Ok(());
         };
@@ -208,6 +207,34 @@ impl Watchdog {
             self.restarted_kubelet = true;
         }
         Ok(())
+    }
+}
+
+impl Swap {
+    /// For an armed swap: whether its commit has had all the time that it could need.
+    fn is_abandoned(&self, now: &BootTime, is_watched: bool) -> bool {
+        !(is_watched && self.rehearsal.is_under_way(now)) && now.since(self.last_step()) > 2 * WATCHDOG_PATIENCE
+    }
+}
+
+fn seconds(seconds: u32) -> Duration {
+    Duration::from_secs(seconds.into())
+}
+
+/// For the set's own pod. `extra` lengthens the deadline.
+fn terms(node: &Node, swap: &Swap, manifest: Manifest, standard: Standard, extra: Duration) -> Terms {
+    Terms {
+        pod: node.site.set.clone(),
+        manifest,
+        standard,
+        soak: seconds(swap.gate.min_ready_seconds),
+        deadline: seconds(swap.gate.deadline_seconds).saturating_add(extra),
+        watchdog: Some(node.layout.helper(Role::Watchdog, &swap.token)),
+        catch_up: match swap.gate.etcd {
+            EtcdPolicy::Protect if swap.was_current => CatchUp::Always,
+            EtcdPolicy::Protect => CatchUp::IfLed,
+            EtcdPolicy::Ignore => CatchUp::Never,
+        },
     }
 }
 

@@ -18,7 +18,8 @@ use crate::api::{
 
 /// From one node to some hundreds.
 const ROLLOUT_SECONDS: [f64; 8] = [10.0, 30.0, 60.0, 120.0, 300.0, 900.0, 3600.0, 14400.0];
-const OUTCOMES: [(FailureOutcome, &str); 3] = [
+const OUTCOMES: [(FailureOutcome, &str); 4] = [
+    (FailureOutcome::FailedTrial, "failed_trial"),
     (FailureOutcome::FellBack, "fell_back"),
     (FailureOutcome::FallbackFailed, "fallback_failed"),
     (FailureOutcome::LeftInPlace, "left_in_place"),
@@ -45,7 +46,7 @@ fn has_failed(status: &StaticPodSetStatus, node: &NodeStatus) -> bool {
     let node = &node.installation;
     status.condition(FALLBACK_DEGRADED).is_some_and(Condition::is_true)
         && node.last_failed_reason.is_some_and(|outcome| {
-            outcome != FailureOutcome::FellBack || node.last_failed_revision == status.progress.halted_revision
+            !outcome.is_harmless() || node.last_failed_revision == status.progress.halted_revision
         })
 }
 

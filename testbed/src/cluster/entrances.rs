@@ -26,7 +26,7 @@ pub(super) struct Entrances {
     network: Network,
     dir: PathBuf,
     admin: Identity,
-    tls: Arc<ClientConfig>,
+    pub tls: Arc<ClientConfig>,
     forwarders: Lock<Vec<Forwarder>>,
     /// A slot for every port, so that a node can join while a test borrows another's kubeconfig.
     direct: Vec<OnceLock<Direct>>,

@@ -174,8 +174,9 @@ impl Cluster {
         Ok(if is_older { Release::Older } else { Release::Newer })
     }
 
-    /// Not at boot, which they would delay for tests that never upgrade.
-    fn load_newer_images(&self) -> Result<()> {
+    /// Those of the version that [`Self::kubeadm_upgrade`] goes to, which loads them by itself. At boot they would delay
+    /// the tests that never upgrade.
+    pub fn load_newer_images(&self) -> Result<()> {
         let mut are_loaded = self.lifecycle()?.has_newer_images.lock();
         if !*are_loaded {
             self.load_all(&images::of_release(Release::Newer)?)?;

@@ -3,6 +3,7 @@
 mod api;
 mod entrances;
 mod images;
+mod knocking;
 mod kubeadm;
 mod lifecycle;
 mod nodes;
@@ -11,6 +12,7 @@ mod traffic;
 
 use std::{io::Write, net::SocketAddr, path::PathBuf, sync::Arc, thread};
 
+pub use self::knocking::Knocks;
 pub use self::operator::OperatorProcess;
 use self::{entrances::Entrances, lifecycle::Lifecycle};
 use crate::{

@@ -7,7 +7,9 @@ use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{NodeName, Token};
 use static_pod_operator::manifest::{Manifest, Probe};
 use static_pod_operator::node::etcd::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
-use static_pod_operator::node::{BootTime, Container, ContainerState, Error, Host, LastWords, PathKind, Sandbox};
+use static_pod_operator::node::{
+    BootTime, Container, ContainerState, Error, Host, LastWords, Memory, PathKind, Sandbox,
+};
 use static_pod_operator::protocol::Peer;
 
 use super::{BROKEN_FLAG, Machine, Shared};
@@ -42,6 +44,19 @@ pub(super) struct FakeHost<'a> {
 
 impl Host for FakeHost<'_> {
     fn read_file(&self, _: &str) -> Option<Vec<u8>> {
+        None
+    }
+
+    /// It runs no second copy of a pod, and does not say whether it has the memory for one.
+    fn sandboxes_of(&self, _: &str) -> Result<Vec<Sandbox>, Error> {
+        Ok(Vec::new())
+    }
+
+    fn is_port_free(&self, _: u16) -> bool {
+        true
+    }
+
+    fn memory(&self, _: &Container) -> Option<Memory> {
         None
     }
 

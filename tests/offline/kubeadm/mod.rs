@@ -5,6 +5,7 @@ mod carrying;
 mod cluster;
 mod etcd;
 mod overlays;
+mod rehearsals;
 mod rig;
 mod templates;
 

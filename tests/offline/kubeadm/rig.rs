@@ -16,14 +16,14 @@ use static_pod_operator::common::{NODES, Owner, RevisionMark, SETS};
 use static_pod_operator::engine::{Effect, Kind, Request, Verb};
 use static_pod_operator::kinds::static_pod_set::{ConfigView, PODS, PodView, SetSnapshot};
 use static_pod_operator::kubeadm::Config;
-use static_pod_operator::manifest::{Manifest, Probe, flags, yaml};
+use static_pod_operator::manifest::{Manifest, Probe, container, flags, yaml};
 use static_pod_operator::node::etcd::EtcdHost;
 use static_pod_operator::node::linux::LinuxDisk;
 use static_pod_operator::node::tasks::{self, Watchdog};
 use static_pod_operator::node::{
-    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Node, PathKind, Sandbox, SetFiles,
+    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Memory, Node, PathKind, Sandbox, SetFiles,
 };
-use static_pod_operator::protocol::{Outcome, Peer, Report, Site};
+use static_pod_operator::protocol::{Commit, Outcome, Peer, Report, Site};
 use static_pod_operator::revision::Content;
 use tempfile::TempDir;
 use testbed::Release;
@@ -45,6 +45,7 @@ pub struct Rig {
     /// Control-plane nodes that the set does not select.
     pub outsiders: Vec<NodeName>,
     pub etcd: Cluster,
+    pub free_memory: u64,
     root: TempDir,
     pub clock: Cell<u64>,
 }
@@ -77,6 +78,7 @@ impl Rig {
             runs_kubeadm: false,
             outsiders: Vec::new(),
             etcd: Cluster::of(1),
+            free_memory: 4 << 30,
             root,
             clock: Cell::new(0),
         }
@@ -125,6 +127,14 @@ impl Rig {
 
     pub fn pod(&self) -> Value {
         yaml::as_the_kubelet_reads(self.text().as_bytes()).unwrap()
+    }
+
+    /// All that the kubelet would run.
+    pub fn manifests(&self) -> Vec<Manifest> {
+        let files = fs::read_dir(self.layout().manifests).unwrap().map(|entry| entry.unwrap().path());
+        let read =
+            files.filter(|path| path.extension().is_some_and(|it| it == "yaml")).map(|path| fs::read(path).unwrap());
+        read.filter_map(|bytes| Manifest::parse(&bytes)).collect()
     }
 
     pub fn main(&self) -> Value {
@@ -180,6 +190,20 @@ impl Rig {
 
     /// Brings the node to `spec`. With `local`, it gets no Secret.
     pub fn update_with(&self, local: bool, permit: &Value) -> Report {
+        let order = match self.stage(local, permit) {
+            Ok(order) => order,
+            Err(report) => return *report,
+        };
+        let mut watchdog = Watchdog::new(order.token.clone());
+        let mut step = |node: &Node| match tasks::commit(node, &order).unwrap() {
+            Poll::Ready(report) => Some(report),
+            Poll::Pending => watchdog.tick(node).map(|_| None).unwrap(),
+        };
+        (0..100).find_map(|_| self.on_node(&mut step)).expect("the commit never ends")
+    }
+
+    /// Returns the order for the commit, if there is to be one.
+    pub fn stage(&self, local: bool, permit: &Value) -> Result<Commit, Box<Report>> {
         let (set, content) = (self.set(), self.content());
         let facts = node(self.number).facts(&content.document);
         let payload = json!({
@@ -190,15 +214,9 @@ impl Rig {
         let order = json!({"attempt": self.now().millis.to_string(), "payload": (permit != "release" && permit != "removal").then_some(payload)});
         let order = serde_json::from_value(order).unwrap();
         let staged = self.on_node(|node| tasks::stage(node, &order, (!local).then_some(&content))).unwrap();
-        let Outcome::Staged { token, .. } = staged.outcome else { return staged };
+        let Outcome::Staged { token, .. } = staged.outcome else { return Err(staged.into()) };
         let gate = json!({"minReadySeconds": 0, "deadlineSeconds": 9, "mayFallBack": set.spec.fallback.policy == FallbackPolicy::Automatic, "mayRestartKubelet": false, "image": "i", "etcd": set.spec.etcd});
-        let order = serde_json::from_value(json!({"token": token, "permit": permit, "gate": gate})).unwrap();
-        let mut watchdog = Watchdog::new(token);
-        let mut step = |node: &Node| match tasks::commit(node, &order).unwrap() {
-            Poll::Ready(report) => Some(report),
-            Poll::Pending => watchdog.tick(node).map(|_| None).unwrap(),
-        };
-        (0..100).find_map(|_| self.on_node(&mut step)).expect("the commit never ends")
+        Ok(serde_json::from_value(json!({"token": token, "permit": permit, "gate": gate})).unwrap())
     }
 
     pub fn update(&self, local: bool) -> Report {
@@ -284,19 +302,38 @@ impl Rig {
 
 impl Host for Rig {
     fn sandboxes(&self) -> Result<Vec<Sandbox>, Error> {
-        let manifest = Manifest::from(self.pod());
-        let running = |name: &str| Container {
-            id: name.into(),
-            name: name.into(),
-            state: ContainerState::Running,
-            ..Container::default()
-        };
-        let containers = manifest.services().map(|service| running(service.name)).collect();
-        Ok(vec![Sandbox { id: "pod".into(), token: manifest.token(), ready: true, containers }])
+        self.sandboxes_of(self.name)
     }
 
-    fn probe(&self, _: &Sandbox, _: &Container, _: &Probe, _: Duration) -> Result<(), String> {
-        self.flag(BROKEN).map_or(Ok(()), Err)
+    fn sandboxes_of(&self, name: &str) -> Result<Vec<Sandbox>, Error> {
+        let sandbox = |manifest: Manifest| {
+            let running = |name: &str| Container {
+                id: name.into(),
+                name: name.into(),
+                state: ContainerState::Running,
+                ..Container::default()
+            };
+            let containers = manifest.services().map(|service| running(service.name)).collect();
+            Sandbox { id: name.into(), token: manifest.token(), ready: true, containers }
+        };
+        Ok(self.manifests().into_iter().filter(|manifest| manifest.name() == name).map(sandbox).collect())
+    }
+
+    fn probe(&self, sandbox: &Sandbox, _: &Container, _: &Probe, _: Duration) -> Result<(), String> {
+        let pod = self.manifests().into_iter().find(|manifest| manifest.name() == sandbox.id).ok_or("it has gone")?;
+        let broken = flags::read(container::main(pod.as_value(), self.name)).remove(BROKEN);
+        broken.map_or(Ok(()), |values| Err(values.join(" ")))
+    }
+
+    fn is_port_free(&self, port: u16) -> bool {
+        !self
+            .manifests()
+            .iter()
+            .any(|manifest| manifest.as_value().to_string().contains(&format!("--secure-port={port}")))
+    }
+
+    fn memory(&self, _: &Container) -> Option<Memory> {
+        Some(Memory { available: self.free_memory, used: 400 << 20 })
     }
 
     fn last_words(&self, _: &Container) -> Option<LastWords> {
@@ -327,8 +364,8 @@ impl Host for Rig {
         Some(if path.contains(".conf") { PathKind::File } else { PathKind::Directory })
     }
 
-    fn read_file(&self, _: &str) -> Option<Vec<u8>> {
-        None
+    fn read_file(&self, path: &str) -> Option<Vec<u8>> {
+        fs::read(self.layout().resources.join(path.strip_prefix("/etc/kubernetes/static-pod-resources/")?)).ok()
     }
 
     /// Their pods listen on loopback, so only their kubelets answer.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Member, Plan};
 use crate::api::Moment;
+use crate::api::labels::Role;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::owner::is_with_kubeadm;
@@ -93,6 +94,7 @@ fn doing(member: &Member) -> String {
     if let Some(blocker) = &member.blocker {
         return blocker.to_string();
     }
+    let has = |role: Role| member.seen.pods_with(role).any(|mirror| mirror.node == *member.name());
     let step = match member.state() {
         State::Idle | State::Unaccounted { .. } => Blocker::Turn.to_string(),
         _ if !member.is_node_ready() && member.is_api_restarting() => Blocker::ApiRestarting.to_string(),
@@ -104,6 +106,8 @@ fn doing(member: &Member) -> String {
         State::Staging { .. } | State::Staged { .. } => "is staging".into(),
         State::Pulling { work, .. } if work.images.is_empty() => "asks its kubelet about the new pod".into(),
         State::Pulling { work, .. } => format!("is pulling {}", work.images.join(", ")),
+        State::Committing { .. } if has(Role::Trial) => "tries the new revision beside the running pod".into(),
+        State::Committing { .. } if has(Role::StandIn) => "is updating, with a stand-in for its API server".into(),
         State::Claimed { work, .. } | State::Committing { work, .. } => match work.goal {
             Goal::Install(_) | Goal::Restore(_) => {
                 format!("is updating, and has {} s to become healthy", member.seen.set.spec.rollout.deadline_seconds)

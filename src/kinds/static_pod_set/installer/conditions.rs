@@ -207,7 +207,7 @@ fn stuck(member: &Member, plan: &mut Plan) -> Option<(&'static str, String)> {
 }
 
 /// A swap that fails has one deadline for the new pod and another for the old, each lengthened by the grace period of
-/// the pod that must stop first.
+/// the pod that must stop first. A trial and a stand-in have one each before that.
 fn longest_swap(member: &Member, work: &Work) -> Duration {
     let grace =
         |revision: Option<Revision>| Some(pods::manifest(member, member.seen.content(revision?)?)?.grace_period());
@@ -215,7 +215,8 @@ fn longest_swap(member: &Member, work: &Work) -> Duration {
     let new = grace(work.goal.target().map(|target| target.revision));
     // An adopted manifest is no revision, and an old revision's content may not be at hand.
     let graces = old.or(new).unwrap_or_default().saturating_add(new.unwrap_or_default());
-    graces.saturating_add(2 * Duration::from_secs(member.seen.set.spec.rollout.deadline_seconds.into()))
+    let deadlines = if pods::rehearses(&member.seen.set) { 4 } else { 2 };
+    graces.saturating_add(deadlines * Duration::from_secs(member.seen.set.spec.rollout.deadline_seconds.into()))
 }
 
 /// A static pod that should be up, and is not.

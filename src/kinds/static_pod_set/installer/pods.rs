@@ -5,7 +5,7 @@ use std::time::Duration;
 use k8s_openapi::api::core::v1::Pod;
 
 use super::{InstallerMemory, Member, Plan};
-use crate::api::{DriftPolicy, FallbackPolicy, Finding, Refusal, Revision, SetbackReason, labels};
+use crate::api::{DriftPolicy, FallbackPolicy, Finding, Refusal, Revision, SetbackReason, StaticPodSet, labels};
 use crate::common::NodeView;
 use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
@@ -13,6 +13,7 @@ use crate::kinds::static_pod_set::objects::{attempt_pod, owned_pod, site, task_p
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::kinds::static_pod_set::{PODS, SetSnapshot};
+use crate::kubeadm::Component;
 use crate::manifest::Manifest;
 use crate::protocol::{Commit, HealthGate, Latest, Payload, Permit, Stage, Takeover, Target, Task, Trial, pod};
 use crate::revision::{Content, Document};
@@ -73,12 +74,19 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
                 may_restart_kubelet: spec.fallback.restart_kubelet,
                 image: seen.image.to_string(),
                 etcd: spec.etcd,
+                rehearse: rehearses(&seen.set),
             },
             most_pods: node.most_pods,
         }),
         _ => return None,
     };
     Some(task_pod(seen, name, node, task))
+}
+
+/// Whether a healthy pod's swap begins with a trial.
+pub(super) fn rehearses(set: &StaticPodSet) -> bool {
+    let component = Component::named(set.operand_namespace(), set.name());
+    set.spec.rollout.stand_in && component.and_then(Component::secure_port).is_some()
 }
 
 /// `None` until the revision's content is at hand, unless the node has it.

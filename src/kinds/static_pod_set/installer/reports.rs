@@ -58,6 +58,9 @@ fn hear(seen: &SetSnapshot, member: &mut Member, ending: &Ending, plan: &mut Pla
     };
     let failure = report.failure.clone().filter(|failure| record_failure(seen, member, failure, &report, plan));
     record_standing(seen, member, &report);
+    if matches!(member.state(), State::Committing { .. }) && report.outcome == Outcome::Concluded {
+        record_caveat(member, report.caveat.as_deref(), plan);
+    }
     if let Some(told) = &report.etcd {
         etcd::hear(member, told, plan);
     }
@@ -112,7 +115,7 @@ fn answer(outcome: Outcome) -> PodResult {
             PodResult::PeersSilent { peers, message }
         }
         Outcome::Refused { reason, message } => PodResult::Failed { reason: SetbackReason::Refused(reason), message },
-        Outcome::Audited(_) => lost("a pod gave another's report"),
+        Outcome::Audited(_) | Outcome::Checked(_) => lost("a pod gave another's report"),
         Outcome::Error(message) => PodResult::Failed { reason: SetbackReason::PodFailed, message },
         Outcome::Concluded => PodResult::Concluded,
     }
@@ -187,6 +190,13 @@ fn record_failure(
     let message = format!("revision {} failed on {}. {}", failure.target.revision, member.name(), failure.message);
     plan.warning("RevisionFailed", &message);
     true
+}
+
+fn record_caveat(member: &mut Member, caveat: Option<&str>, plan: &mut Plan) {
+    member.installation.last_swap_caveat = caveat.map(|caveat| fit(&member.seen.set, &text::printable(caveat)));
+    if let Some(caveat) = caveat {
+        plan.warning("SwapUnprotected", &format!("{}: the swap had {caveat}", member.name()));
+    }
 }
 
 fn record_standing(seen: &SetSnapshot, member: &mut Member, report: &Report) {

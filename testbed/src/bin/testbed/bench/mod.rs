@@ -2,6 +2,7 @@
 #![allow(clippy::cast_precision_loss, reason = "counts are far below 2^52")]
 
 mod admin;
+mod api_server;
 mod baseline;
 mod crowd;
 mod inputs;
@@ -35,6 +36,8 @@ pub struct Options {
 enum Scenario {
     /// Three real kubelets: a bare rename, then the operator
     Rollout,
+    /// The only API server of a kubeadm node: a good change and a bad one, by a bare rename and by the operator
+    ApiServer,
     /// A Deployment that follows a custom resource, on three real kubelets
     Inputs,
     /// One set on 30 and on 300 simulated nodes
@@ -45,7 +48,7 @@ enum Scenario {
     Sets,
     /// A cluster full of unrelated objects
     Crowd,
-    /// 200 rollouts in a row
+    /// 1,000 rollouts
     Soak,
 }
 
@@ -55,6 +58,7 @@ pub fn run(options: &Options) -> Result<()> {
     for scenario in if options.scenarios.is_empty() { Scenario::value_variants() } else { &options.scenarios } {
         let measured = match scenario {
             Scenario::Rollout => rollout::measure(&mut report),
+            Scenario::ApiServer => api_server::measure(&mut report),
             Scenario::Inputs => inputs::measure(&mut report),
             Scenario::Nodes => scale::nodes(&mut report),
             Scenario::Limit => scale::limit(&mut report),

@@ -27,6 +27,7 @@ const SET: &str = "web";
 const ROLLOUTS: usize = 7;
 /// Further readings of the time to Progressing, made while the set is paused.
 const PAUSED_EDITS: usize = 20;
+const CRASHES: usize = 3;
 const BURST_GAP: Duration = Duration::from_millis(450);
 const IDLE: Duration = Duration::from_mins(1);
 const STEPS: [(&str, &str); 7] = [
@@ -72,6 +73,7 @@ pub fn measure(report: &mut Report) -> Result<()> {
     thread::sleep(IDLE);
     let idle = Requests::since(&cluster, mark)?;
     let restarts = burst(&cluster, &admin, &mut set)?;
+    let crashes: Samples = (0..CRASHES).map(|_| crash(&cluster, &mut set)).collect::<Result<_>>()?;
     let paused = paused_edits(&watches, &mut set)?;
     let replicas = admin.list(&format!("/api/v1/namespaces/{OPERATOR}/pods"))?;
     let memory = Samples(replicas.iter().map(|pod| Ok(Memory::of_pod(name(pod))?.peak)).collect::<Result<_>>()?);
@@ -87,14 +89,18 @@ pub fn measure(report: &mut Report) -> Result<()> {
     report.row("Bare rename: rollout, median", bare.rollouts.median(), "s").note(bare.rollouts.spread());
     report.row("Bare rename: operand down per node, median", bare.outages.median(), "s").note(bare.outages.spread());
     report.row("Rollout, median", totals.median(), "s").note(totals.spread());
-    report.row("Rollout, of the baseline", totals.median() / bare.rollouts.median(), "").at_most(0.6);
+    report.row("Rollout, of the baseline", totals.median() / bare.rollouts.median(), "").at_most(0.4);
     report.row("Operand down per node, median", step(4).median(), "s").note(step(4).spread());
     report.row("Operand down per node, longest", step(4).most(), "s").at_most(2.0);
     report
+        .row("Operand down for a crashing revision, median", crashes.median(), "s")
+        .at_most(8.0)
+        .note(crashes.spread());
+    report
         .row("Change to Progressing, p95", noticed.percentile(95), "ms")
-        .at_most(200.0)
+        .at_most(100.0)
         .note(format!("{}; {PAUSED_EDITS} of them while paused", noticed.spread()));
-    report.row("Requests per rollout, most", requests.most(), "").at_most(100.0).note(requests.spread());
+    report.row("Requests per rollout, most", requests.most(), "").at_most(80.0).note(requests.spread());
     report.row("Requests in a settled minute", idle.count(), "").at_most(0.0);
     report.row("Restarts per node for three edits in 0.9 s", restarts.most(), "").at_most(1.0);
     report.row("Controller memory, peak", memory.most(), "MB").at_most(20.0);
@@ -184,6 +190,22 @@ fn burst(cluster: &Cluster, admin: &Admin, set: &mut Set) -> Result<Samples> {
         set.settle().map(drop)
     })?;
     Ok(Samples(swaps.values().map(|swaps| swaps.len() as f64).collect()))
+}
+
+/// For how long the port is closed on the node that gets a pod which exits at once, and falls back.
+fn crash(cluster: &Cluster, set: &mut Set) -> Result<Duration> {
+    let good = set.get()?["spec"]["template"].take();
+    let mut bad = good.clone();
+    bad["spec"]["containers"][0]["command"] = json!(["httpd", "--misspelt"]);
+    let ((), swaps) = timeline::during(cluster, SET, || {
+        set.edit_spec(&json!({"template": bad}))?;
+        set.until("to halt", |seen| seen["status"]["haltedRevision"] == set.revision + 1).map(drop)
+    })?;
+    set.edit_spec(&json!({"template": good}))?;
+    set.revision += 2;
+    set.settle()?;
+    let outage = swaps.values().find_map(|swaps| Some(swaps.last()?.opened? - swaps.first()?.closed?));
+    outage.ok_or_else(|| Error::Unmeasured("a fallback: no node had one".into()))
 }
 
 fn paused_edits(watches: &Watches, set: &mut Set) -> Result<Vec<Duration>> {

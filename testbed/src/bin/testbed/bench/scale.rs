@@ -18,7 +18,8 @@ use crate::{
     error::Result,
 };
 
-const MOST_MEMORY: f64 = 60.0;
+const MOST_MEMORY: f64 = 40.0;
+const MOST_SECONDS: f64 = 45.0;
 /// How much two runs of the same rollout may differ.
 const NOISE: f64 = 1.25;
 
@@ -36,7 +37,7 @@ pub fn nodes(report: &mut Report) -> Result<()> {
         let requests = Requests::since(&rig.cluster, mark)?;
         let (per_node, writes) = (requests.count() / count as f64, requests.status_writes());
 
-        report.row(format!("{count} nodes: rollout"), time.as_secs_f64(), "s");
+        report.row(format!("{count} nodes: rollout"), time.as_secs_f64(), "s").at_most(MOST_SECONDS);
         let most_down = rig.kubelets.record("web").most_down;
         report.row(format!("{count} nodes: most down at once"), most_down as f64, "").at_most(count as f64 / 10.0);
         report.row(format!("{count} nodes: requests"), requests.count(), "");

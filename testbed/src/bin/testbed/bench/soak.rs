@@ -8,25 +8,32 @@ use super::{
     report::{Kubelets, Report},
     rig::{Rig, node_name},
     usage::Memory,
-    workload::{CORE, Set},
+    workload::{CORE, Set, is_rolled_out},
 };
 use crate::error::Result;
 
-const ROLLOUTS: usize = 200;
+const ROLLOUTS: usize = 1000;
+/// They roll side by side, since each mostly waits.
+const SETS: usize = 10;
 /// By then the history is full, and the allocator has what it needs.
-const WARM: usize = 20;
+const WARM: usize = 200;
 /// Revision numbers gain a digit, and the allocator a few pages.
 const SLACK: f64 = 1.05;
 
 pub fn measure(report: &mut Report) -> Result<()> {
-    report.section(&format!("After {ROLLOUTS} rollouts in a row"), Kubelets::Simulated);
+    report.section(&format!("After {ROLLOUTS} rollouts of {SETS} sets"), Kubelets::Simulated);
     let rig = Rig::boot(3)?;
     let operator = rig.operator()?;
-    let mut set = Set::create(&rig.admin, "web", |_| {})?;
-    set.settle()?;
+    let create = |number: usize| Set::create(&rig.admin, &format!("set-{number}"), |_| {});
+    let mut sets = (0..SETS).map(create).collect::<Result<Vec<_>>>()?;
+    sets.iter().try_for_each(|set| set.settle().map(drop))?;
     let mut read_after = |rollouts: usize| -> Result<_> {
-        (0..rollouts).try_for_each(|_| set.roll().map(drop))?;
-        let size = set.settle()?.to_string().len();
+        for _ in 0..rollouts / SETS {
+            sets.iter_mut().try_for_each(|set| set.edit().map(drop))?;
+            sets.iter()
+                .try_for_each(|set| set.until("to roll out", |seen| is_rolled_out(seen, set.revision)).map(drop))?;
+        }
+        let size = sets.iter().try_fold(0, |size, set| set.settle().map(|seen| size.max(seen.to_string().len())))?;
         let objects =
             rig.admin.list(&format!("{CORE}/pods"))?.len() + rig.admin.list(&format!("{CORE}/secrets"))?.len();
         let mut files = Vec::new();
@@ -36,7 +43,7 @@ pub fn measure(report: &mut Report) -> Result<()> {
         Ok([
             ("Heap and stacks", Memory::of(operator.pid())?.allocated, "MB", SLACK),
             ("Pods and Secrets (events expire by themselves)", objects as f64, "", 1.0),
-            ("The set's size", size as f64 / 1e3, "kB", SLACK),
+            ("A set's size", size as f64 / 1e3, "kB", SLACK),
             ("Files and directories on the nodes", files.len() as f64, "", 1.0),
             ("Their size", files.iter().sum::<u64>() as f64 / 1e3, "kB", SLACK),
         ])

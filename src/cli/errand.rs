@@ -1,0 +1,76 @@
+//! A short-lived pod that a command runs on a node, with the caller's own credentials.
+
+use std::time::Duration;
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{DeleteParams, PostParams};
+use kube::{Api, Client, ResourceExt};
+
+use super::Outcome;
+use super::cluster::ask;
+use crate::api::{Paths, Uid, labels};
+use crate::common::NodeView;
+use crate::kinds::static_pod_set::{Ending, PodView};
+use crate::protocol::{Site, pod};
+
+const PACE: Duration = Duration::from_millis(300);
+
+pub(super) struct Errand<'a> {
+    pub client: &'a Client,
+    pub node: &'a NodeView,
+    /// Reads on from "cannot".
+    pub doing: &'a str,
+    pub patience: Duration,
+}
+
+/// For the static pod of this name, which need have no set.
+pub(super) fn site(name: &str, namespace: &str, node: &NodeView, paths: &Paths) -> Site {
+    Site {
+        set: name.into(),
+        set_uid: Uid::default(),
+        namespace: namespace.into(),
+        node: node.name.clone(),
+        node_ip: node.ip,
+        paths: paths.clone(),
+    }
+}
+
+impl Errand<'_> {
+    /// Runs `pod` to its end, has `read` take what it has left, and deletes it whatever happens.
+    pub async fn run<T>(
+        &self,
+        mut pod: Pod,
+        read: impl AsyncFnOnce(&Api<Pod>, &str, Ending) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let (doing, seconds) = (self.doing, self.patience.as_secs());
+        if self.node.is_under_pressure() {
+            pod::make_critical(&mut pod);
+        }
+        let [set, role] = [labels::SET, labels::ROLE].map(|key| pod.labels().get(key).cloned().unwrap_or_default());
+        pod.metadata.generate_name = Some(format!("{set}-{role}-"));
+        pod.spec.get_or_insert_default().active_deadline_seconds = Some(seconds.cast_signed());
+        let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
+        let name = ask(doing, pods.create(&PostParams::default(), &pod)).await?.name_any();
+
+        let follow = async {
+            loop {
+                match PodView::of(&ask(doing, pods.get(&name)).await?).map(|view| (view.ending, view.trouble)) {
+                    Some((Some(ending), _)) => return read(&pods, &name, ending).await,
+                    Some((None, Some(trouble))) => return Err(format!("cannot {doing}: {trouble}").into()),
+                    _ => tokio::time::sleep(PACE).await,
+                }
+            }
+        };
+        let late = |_| Err(format!("cannot {doing}: its pod did not finish in {seconds} s").into());
+        let result = tokio::select! {
+            result = tokio::time::timeout(self.patience, follow) => result.unwrap_or_else(late),
+            () = super::terminated()? => Err(Interrupted.into()),
+        };
+        ask(&format!("delete pod {name}"), pods.delete(&name, &DeleteParams::default())).await?;
+        result
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub(super) struct Interrupted;

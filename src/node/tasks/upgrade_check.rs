@@ -1,0 +1,96 @@
+//! Upgrade check: give the node's pod a trial under another version's image. Nothing of it is remembered.
+
+use std::task::Poll;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::preflight;
+use crate::api::labels::Role;
+use crate::kubeadm::Component;
+use crate::manifest::{Manifest, container};
+use crate::node::probation::Probation;
+use crate::node::rehearsal::{self, Showing};
+use crate::node::{Error, Node, SetFiles};
+use crate::protocol::{Checked, Order, Outcome, Report, Task, UpgradeCheck, pod};
+
+const DEADLINE: Duration = Duration::from_mins(2);
+
+#[derive(Default)]
+pub struct Checker {
+    probation: Option<Probation>,
+    verdict: Option<Checked>,
+}
+
+impl Checker {
+    /// Ready once the trial has ended, and its pod has too.
+    pub fn tick(&mut self, node: &Node, order: &UpgradeCheck) -> Result<Poll<Report>, Error> {
+        let ready = |outcome: Outcome| Ok(Poll::Ready(Report::bare(outcome)));
+        let Some(probation) = &mut self.probation else {
+            return self.begin(node, order)?.map_or(Ok(Poll::Pending), ready);
+        };
+        if self.verdict.is_none() {
+            let look = probation.look(node);
+            self.verdict = match rehearsal::assess(node, &SetFiles::open(node)?, probation, &look) {
+                Showing::Pending => None,
+                Showing::Healthy => Some(Checked::Passed),
+                Showing::Failed(cause) => Some(Checked::Failed(cause)),
+                Showing::Void(why) => Some(Checked::Untried(why.into())),
+            };
+        }
+        let Some(verdict) = &self.verdict else { return Ok(Poll::Pending) };
+        node.disk.remove_synced(&node.layout.manifests.join(node.layout.helper_file(&probation.terms.pod)))?;
+        let is_running = probation.sandboxes(node)?.iter().any(|sandbox| sandbox.running().next().is_some());
+        if is_running { Ok(Poll::Pending) } else { ready(Outcome::Checked(verdict.clone())) }
+    }
+
+    /// Returns the outcome if there is to be no trial.
+    fn begin(&mut self, node: &Node, order: &UpgradeCheck) -> Result<Option<Outcome>, Error> {
+        let (untried, site) = (|why: String| Ok(Some(Outcome::Checked(Checked::Untried(why)))), node.site);
+        let mut manifests = node.read_manifests()?.filter_map(|(_, file)| file.manifest);
+        let running = manifests.find(|manifest| manifest.defines(&site.namespace, &site.set));
+        let Some((running, component)) = running.zip(Component::named(&site.namespace, &site.set)) else {
+            return untried(format!("no file in {} defines it", site.paths.manifest_dir));
+        };
+        let name = node.layout.helper(Role::Check, &node.host.mint_token()?);
+        let slots = preflight::spare_slots(node, order.most_pods, true)?.map_or(0, |spare| spare + 1);
+        let upgraded = upgraded(&running, component, order);
+        let trial = match rehearsal::apart(node, [&running, &upgraded], &name, order.etcd_image.as_deref(), slots)? {
+            Ok(trial) => trial,
+            Err(why) => return untried(why),
+        };
+        let missing = preflight::missing_images(node, &trial, None)?;
+        if !missing.is_empty() {
+            return Ok(Some(Outcome::NeedsImages(missing.into_iter().collect())));
+        }
+        let file = node.layout.helper_file(&name);
+        let tidying = Order { site: site.clone(), task: Task::Tidy(file.clone()) };
+        let manifest = format!("{:#}\n", pod::with_sidecar(&trial, &tidying, &order.image));
+        node.disk.replace(&node.layout.manifests.join(file), manifest.as_bytes())?;
+        self.probation = Some(Probation::new(node, rehearsal::terms(&trial, DEADLINE, None)));
+        Ok(None)
+    }
+}
+
+fn upgraded(running: &Manifest, component: Component, order: &UpgradeCheck) -> Manifest {
+    let mut pod = running.as_value().clone();
+    if let Some(config) = &order.config {
+        config.lay_over(&mut pod, component);
+    }
+    if let Some(main) = container::main_mut(&mut pod, component.name()) {
+        let named = main["image"].as_str().unwrap_or_default().split('@').next().unwrap_or_default();
+        // A colon before the last slash is a registry's port.
+        let repository = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(name, _)| name);
+        main["image"] = json!(format!("{repository}:{}", order.tag));
+    }
+    pod.into()
+}
+
+/// Takes the trial's manifest away once no check runs, as when its pod has been killed or the node has rebooted.
+pub fn tidy(node: &Node, file: &str) -> Result<Poll<()>, Error> {
+    let path = node.layout.manifests.join(file);
+    if !node.host.neighbours()?.contains(&Some(Role::Check)) {
+        node.disk.remove_synced(&path)?;
+    }
+    Ok(if node.list_manifests()?.iter().any(|name| name == file) { Poll::Pending } else { Poll::Ready(()) })
+}

@@ -1,0 +1,93 @@
+//! The least forgiving client of an API server: a new connection for every request, and no second try.
+
+use std::{
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        mpsc::{self, RecvTimeoutError},
+    },
+    thread,
+    time::{Duration, Instant},
+};
+
+use rustls::{ClientConnection, StreamOwned};
+use serde_json::json;
+
+use super::Cluster;
+use crate::{HttpResponse, http};
+
+const PACE: Duration = Duration::from_millis(100);
+/// A busy server is slow, which is no failure.
+const PATIENCE: Duration = Duration::from_secs(30);
+const READ: &str = "GET /api/v1/namespaces/default/endpoints/kubernetes";
+const WRITE: &str = "PATCH /api/v1/namespaces/default";
+
+#[derive(Debug, Default)]
+pub struct Knocks {
+    pub sent: usize,
+    /// Each with its time and its address.
+    pub failures: Vec<String>,
+    /// How many reads found the `kubernetes` Service without the server that had answered them.
+    pub unlisted: usize,
+}
+
+impl Cluster {
+    /// Sends each address ten requests a second while `work` runs, as an administrator: reads and writes in turn.
+    pub fn knocking<T>(&self, addresses: &[SocketAddr], work: impl FnOnce() -> T) -> (T, Knocks) {
+        let (began, (working, end)) = (Instant::now(), mpsc::channel::<()>());
+        thread::scope(|scope| {
+            let knocker = scope.spawn(move || {
+                let mut all = Vec::new();
+                for round in 1.. {
+                    let knock = |&address| scope.spawn(move || (began.elapsed(), address, self.knock(address, round)));
+                    all.extend(addresses.iter().map(knock));
+                    if end.recv_timeout((PACE * round).saturating_sub(began.elapsed()))
+                        != Err(RecvTimeoutError::Timeout)
+                    {
+                        break;
+                    }
+                }
+                all
+            });
+            let result = work();
+            drop(working);
+            let mut knocks = Knocks::default();
+            for knock in knocker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+                knocks.add(knock.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+            }
+            (result, knocks)
+        })
+    }
+
+    fn knock(&self, address: SocketAddr, round: u32) -> io::Result<HttpResponse> {
+        let stream = self.connect(address, PATIENCE)?;
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        let session =
+            ClientConnection::new(Arc::clone(&self.entrances.tls), address.ip().into()).map_err(io::Error::other)?;
+        let stream = StreamOwned::new(session, stream);
+        if round.is_multiple_of(2) {
+            return http::exchange(stream, address, READ, "");
+        }
+        let patch = json!({"metadata": {"annotations": {"knocked": round.to_string()}}});
+        http::exchange(stream, address, WRITE, &patch.to_string())
+    }
+}
+
+impl Knocks {
+    fn add(&mut self, (time, address, answer): (Duration, SocketAddr, io::Result<HttpResponse>)) {
+        self.sent += 1;
+        let problem = match answer {
+            Ok(HttpResponse { status: 200, body }) => {
+                let is_listed =
+                    body.contains(&format!(r#""ip":"{}""#, address.ip())) && body.contains(r#""port":6443"#);
+                self.unlisted += usize::from(body.contains(r#""kind":"Endpoints""#) && !is_listed);
+                return;
+            }
+            Ok(HttpResponse { status, body }) => format!("{status} {}", body.trim()),
+            Err(error) => error.to_string(),
+        };
+        self.failures.push(format!("{:.1} s, {address}: {problem}", time.as_secs_f64()));
+    }
+}
