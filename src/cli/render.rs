@@ -162,7 +162,7 @@ impl Options {
             None if recipe.pinned_revision.is_some() => content,
             None => salted(content),
         };
-        let hash = content.hash_among(&facts, running.as_slice())?;
+        let hash = content.hashes_for(&facts)?.among(running.as_slice());
         let mut rendered = content.render_as(&hash, &facts, paths)?.unwrap_or(plain);
         if let Some(base) = base {
             let pod = rendered.content.document.pod(Some(&base), paths);

@@ -65,8 +65,8 @@ pub(super) async fn run(options: Options) -> Outcome {
     let found = join_all(nodes.iter().map(|node| check_node(&client, node, &order))).await;
     let found = found.into_iter().collect::<Outcome<Vec<_>>>()?.concat();
     let to = options.to;
-    match found.iter().filter(|checked| **checked != Checked::Passed).count() {
-        0 => output::write(&format!("v{to} accepts the flags and files of every node checked\n")),
+    match found.iter().filter(|checked| !matches!(checked, Checked::Passed(_))).count() {
+        0 => output::write(&format!("v{to} starts with the flags and files of every node checked\n")),
         bad if found.iter().any(|checked| matches!(checked, Checked::Failed(_))) => {
             Err(format!("{bad} of {} trials did not pass; do not upgrade to v{to} yet", found.len()).into())
         }
@@ -88,12 +88,13 @@ async fn config(client: &Client) -> Outcome<Option<Config>> {
 async fn check_node(client: &Client, node: &NodeView, order: &UpgradeCheck) -> Outcome<Vec<Checked>> {
     let mut found = Vec::new();
     for component in Component::ALL.into_iter().filter(|component| component.secure_port().is_some()) {
-        let checked = match check(client, node, component, order).await {
+        let checked = match Box::pin(check(client, node, component, order)).await {
             Err(error) if error.is::<Interrupted>() => return Err(error),
             checked => checked.unwrap_or_else(|error| Checked::Untried(error.to_string())),
         };
         let words = match &checked {
-            Checked::Passed => "passes".into(),
+            Checked::Passed(left_out) if left_out.is_empty() => "passes".into(),
+            Checked::Passed(left_out) => format!("passes without {}, which {CONFIG_MAP} lacks", one_line(left_out)),
             Checked::Failed(cause) => format!("fails: {}", text::printable(cause).replace('\n', "\n    ")),
             Checked::Untried(why) => format!("was not tried: {}", one_line(why)),
         };

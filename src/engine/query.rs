@@ -6,13 +6,13 @@ use std::cmp::Ordering;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta, TypeMeta};
 use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tracing::error;
 
 use crate::api::Subject;
-use crate::text;
 
 /// The part of an object that plans read. A change to anything else, such as a heartbeat, wakes no plan.
 pub trait View: Any + PartialEq + Send + Sync + Sized {
@@ -26,10 +26,15 @@ pub trait View: Any + PartialEq + Send + Sync + Sized {
 }
 
 /// One at a time, so that an object which cannot be decoded does not fail a whole list.
-pub fn parse<K: Resource + DeserializeOwned>(mut object: DynamicObject) -> Option<K> {
+pub fn parse<K: Resource + DeserializeOwned>(object: DynamicObject) -> Option<K> {
     let name = object.name_any();
-    object.metadata.managed_fields = None;
-    object.try_parse().inspect_err(|problem| error!(name, "cannot read the object: {}", text::causes(problem))).ok()
+    // `try_parse` would copy the data first.
+    let DynamicObject { types, metadata, mut data } = object;
+    data["metadata"] = json!(ObjectMeta { managed_fields: None, ..metadata });
+    if let Some(TypeMeta { api_version, kind }) = types {
+        (data["apiVersion"], data["kind"]) = (api_version.into(), kind.into());
+    }
+    serde_json::from_value(data).inspect_err(|problem| error!(name, "cannot read the object: {problem}")).ok()
 }
 
 impl<K: Subject + Resource + DeserializeOwned + PartialEq> View for K {

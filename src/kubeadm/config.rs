@@ -105,20 +105,30 @@ impl Config {
         pod
     }
 
-    /// Gives a node's pod the entries for its component, as the next upgrade will. Some may be newer than the pod.
-    pub fn lay_over(&self, pod: &mut Value, component: Component) {
-        let section = self.section(component);
-        let Some(main) = container::main_mut(pod, component.name()) else { return };
+    /// Gives a node's pod the flags, variables and mounts that the next upgrade will. Returns the names of those that it
+    /// had and loses.
+    pub fn remake(&self, pod: &mut Value, component: Component) -> Vec<String> {
+        let (section, stock) = (self.section(component), Settings::of(&self.pod(component), component));
+        let mut lost = Settings::of(pod, component).cluster_wide(component).beyond(&stock);
+        lost.mounts.keys().for_each(|path| container::unmount(pod, component.name(), path));
+        let Some(main) = container::main_mut(pod, component.name()) else { return Vec::new() };
         let (before, extra) = (flags::read(main), stock::extra_args(&self.0, component));
-        flags::edit(main, |line| extra.iter().for_each(|(flag, values)| line.set(flag, values)));
+        flags::edit(main, |line| {
+            lost.flags.keys().for_each(|flag| line.set(flag, stock.flags.get(flag).map_or(&[], Vec::as_slice)));
+            extra.iter().for_each(|(flag, values)| line.set(flag, values));
+        });
         let mut variables: Vec<Value> = items(&section["extraEnvs"]).cloned().collect();
         variables.sort_by(|one, other| one["name"].as_str().cmp(&other["name"].as_str()));
-        let kept = take(main, "env", |old| variables.iter().all(|new| new["name"] != old["name"]));
-        main["env"] = kept.into_iter().chain(variables).collect();
-        for mount in items(&section["extraVolumes"]).filter_map(|entry| HostMount::deserialize(entry).ok()) {
+        main["env"] = variables.into();
+        let extra = items(&section["extraVolumes"]).filter_map(|entry| HostMount::deserialize(entry).ok());
+        for mount in lost.mounts.keys().filter_map(|path| stock.mounts.get(path)?.clone()).chain(extra) {
             mount.add_to(pod, component);
         }
         component.aim_probes(pod, &before);
+        lost.flags.retain(|flag, _| !stock.flags.contains_key(flag));
+        lost.env.retain(|name, _| !stock.env.contains_key(name));
+        lost.mounts.retain(|path, _| !stock.mounts.contains_key(path));
+        lost.names().collect()
     }
 
     /// The configuration as it would be had no set put anything in for this component.

@@ -35,7 +35,8 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Checked {
-    Passed,
+    /// With what the pod has now and was tried without, as the upgrade will not write it.
+    Passed(String),
     /// With the component's own words.
     Failed(String),
     /// Why there could be no trial.
@@ -172,7 +173,7 @@ impl Report {
             match &mut self.outcome {
                 Outcome::Refused { message, .. }
                 | Outcome::Error(message)
-                | Outcome::Checked(Checked::Failed(message) | Checked::Untried(message)) => {
+                | Outcome::Checked(Checked::Passed(message) | Checked::Failed(message) | Checked::Untried(message)) => {
                     *message = text::clip(message, room)
                 }
                 Outcome::NeedsImages(images) => images.truncate(images.len().div_ceil(2)),

@@ -21,7 +21,7 @@ pub use content::{Content, DecodeError, Document, File, MAX_BYTES};
 pub use observed::{Gap, Held, Observed};
 pub use overlay::volume_name;
 pub use recipe::Recipe;
-pub use render::Rendered;
+pub use render::{Hashes, Rendered};
 pub use salt::Salt;
 pub use secrets::{files_secret, live_secret, revision_secret};
 pub use template::normalize;

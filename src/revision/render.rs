@@ -240,12 +240,10 @@ impl Content {
         self
     }
 
-    /// The hash to give a node: the first of `known` that stands for its content, with or without the salt, or else
-    /// that of [`Content::hash_for`].
-    pub fn hash_among(&self, facts: &Facts, known: &[ContentHash]) -> Result<ContentHash, Invalid> {
+    /// The hashes that can stand for a node's content: that of [`Content::hash_for`], and the same without a salt.
+    pub fn hashes_for(&self, facts: &Facts) -> Result<Hashes, Invalid> {
         let document = self.resolve(facts)?.document;
-        let (hash, unsalted) = (document.hash(), document.salt.as_ref().map(|_| document.unsalted_hash()));
-        Ok(known.iter().find(|known| **known == hash || Some(*known) == unsalted.as_ref()).cloned().unwrap_or(hash))
+        Ok(Hashes { own: document.hash(), unsalted: document.salt.as_ref().map(|_| document.unsalted_hash()) })
     }
 
     /// The hash that [`Content::render`] would give.
@@ -267,5 +265,22 @@ impl Content {
     pub fn into_rendered(self, paths: &Paths) -> Result<Rendered, Invalid> {
         let pod = self.document.pod(None, paths).map_err(|problem| Invalid::new("spec.overlay", problem))?;
         Ok(Rendered { hash: self.document.hash(), pod, content: self })
+    }
+}
+
+/// See [`Content::hashes_for`].
+pub struct Hashes {
+    own: ContentHash,
+    unsalted: Option<ContentHash>,
+}
+
+impl Hashes {
+    /// The one to give a node: the first of `known` that is either, or else its own.
+    pub fn among(&self, known: &[ContentHash]) -> ContentHash {
+        known
+            .iter()
+            .find(|known| **known == self.own || Some(*known) == self.unsalted.as_ref())
+            .unwrap_or(&self.own)
+            .clone()
     }
 }

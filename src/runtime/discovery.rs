@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use kube::Client;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, WatchParams};
+use kube::api::{ApiResource, GroupVersionKind, WatchParams};
 use kube::discovery::{self, Scope};
 
 use super::client::{DEADLINE, within};
+use super::lean::Lean;
 use super::requests::{Sent, selectors};
 use super::watch::{Feed, REFUSALS};
 use crate::engine::{Cache, DEFINITIONS, Query, RequestError, Trouble, Undeleted, World};
@@ -41,7 +42,7 @@ pub(super) async fn keep_store(mut feed: Feed<'_>) {
         let definitions = definitions_in(&cache.world(), &group);
         match within(DEADLINE, discover(client, query)).await {
             Ok(Ok(resource)) => {
-                let trouble = feed.follow::<DynamicObject>(&resource).await;
+                let trouble = feed.follow::<Lean>(&resource).await;
                 let has_listed = cache.world().store(query).synced;
                 cache.abandon(query, trouble);
                 look = FIRST_LOOK;
@@ -66,7 +67,7 @@ pub(super) async fn keep_store(mut feed: Feed<'_>) {
 }
 
 async fn is_watch_refused(client: &Client, query: &Query, resource: &ApiResource) -> bool {
-    let api = DynamicObject::api(client.clone(), query, resource);
+    let api = Lean::api(client.clone(), query, resource);
     let params = WatchParams { field_selector: selectors(query).1, ..WatchParams::default() };
     let answer = within(DEADLINE, api.watch(&params, "0")).await;
     matches!(answer, Err(RequestError::Refused { code, .. }) if REFUSALS.contains(&code))

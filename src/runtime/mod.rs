@@ -6,6 +6,7 @@ mod driver;
 mod exporter;
 mod health;
 mod leader;
+mod lean;
 pub mod metrics;
 mod requests;
 mod supervisor;

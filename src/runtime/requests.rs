@@ -13,6 +13,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
+use super::lean::Lean;
 use crate::api::OPERATOR;
 use crate::engine::{AnyView, Filter, Form, Query, Reply, Request, Store, Verb};
 
@@ -42,9 +43,9 @@ pub(super) trait Sent:
     }
 }
 
-impl Sent for DynamicObject {
+impl Sent for Lean {
     fn into_object(self) -> DynamicObject {
-        self
+        self.0
     }
 }
 
@@ -69,7 +70,7 @@ pub(super) fn selectors(query: &Query) -> (Option<String>, Option<String>) {
 pub async fn read(client: Client, query: &Query, resource: &ApiResource) -> kube::Result<Store> {
     match query.form {
         Form::Metadata => read_as(Metadata::api(client, query, resource), query).await,
-        Form::Whole | Form::Discovered => read_as(DynamicObject::api(client, query, resource), query).await,
+        Form::Whole | Form::Discovered => read_as(Lean::api(client, query, resource), query).await,
     }
 }
 

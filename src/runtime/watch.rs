@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use backon::ExponentialBackoff;
 use futures::StreamExt;
 use kube::ResourceExt;
-use kube::api::{ApiResource, DynamicObject};
+use kube::api::ApiResource;
 use kube::runtime::watcher::{self, Event};
 use tracing::{info, warn};
 
 use super::client::Clients;
 use super::discovery;
+use super::lean::Lean;
 use super::metrics::WatchMeter;
 use super::requests::{Metadata, Sent, selectors};
 use crate::engine::{Cache, Form, Query, Store, Trouble, backoff};
@@ -32,7 +33,7 @@ pub(super) const REFUSALS: [u16; 2] = [403, 405];
 pub(super) async fn keep_store(clients: &Clients, cache: &Cache, query: &Query) {
     let mut feed = Feed { clients, cache, query, retries: backoff(FIRST_RETRY), failing: None };
     match query.form {
-        Form::Whole => drop(Box::pin(feed.follow::<DynamicObject>(&query.resource())).await),
+        Form::Whole => drop(Box::pin(feed.follow::<Lean>(&query.resource())).await),
         Form::Metadata => drop(Box::pin(feed.follow::<Metadata>(&query.resource())).await),
         Form::Discovered => Box::pin(discovery::keep_store(feed)).await,
     }

@@ -14,7 +14,8 @@ pub struct HttpResponse {
 
 pub(crate) fn get(stream: TcpStream, path: &str, timeout: Duration) -> io::Result<HttpResponse> {
     stream.set_read_timeout(Some(timeout))?;
-    exchange(&stream, stream.peer_addr()?, &format!("GET {path}"), "")
+    let host = stream.peer_addr()?;
+    exchange(stream, host, &format!("GET {path}"), "")
 }
 
 /// `line` is the method and the path. A body is a JSON merge patch.

@@ -85,11 +85,11 @@ fn a_node_keeps_an_unsalted_hash_only_for_the_same_content() {
     let running = old.render(&facts, paths).unwrap();
     let known = [running.hash.clone()];
     let same = old.salted(&salt);
-    assert_eq!(same.hash_among(&facts, &known).unwrap(), running.hash);
+    assert_eq!(same.hashes_for(&facts).unwrap().among(&known), running.hash);
     assert!(same.render_as(&running.hash, &facts, paths).unwrap() == Some(running.clone()));
 
     let changed = content(&web, &json!({"pin": {"pin": "4321"}})).unwrap().salted(&salt);
-    assert_eq!(changed.hash_among(&facts, &known), changed.hash_for(&facts));
+    assert_eq!(changed.hashes_for(&facts).unwrap().among(&known), changed.hash_for(&facts).unwrap());
     assert!(changed.render_as(&running.hash, &facts, paths).unwrap().is_none());
 }
 

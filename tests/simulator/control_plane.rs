@@ -384,10 +384,5 @@ fn run(seed: u64) -> BTreeSet<&'static str> {
 
 #[test]
 fn no_index_ever_gets_two_replacements_and_every_seed_converges() {
-    let mut events = BTreeSet::new();
-    for seed in 0..crate::seeds::variable("MACHINE_SEEDS").unwrap_or(SEEDS) {
-        events.extend(std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("seed {seed} failed")));
-    }
-    let missing: Vec<&str> = EXPECTED.into_iter().filter(|event| !events.contains(event)).collect();
-    assert!(missing.is_empty(), "these never happened: {missing:?}");
+    crate::seeds::cover_machines(SEEDS, &EXPECTED, run);
 }

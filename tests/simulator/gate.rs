@@ -320,10 +320,5 @@ fn run(seed: u64) -> BTreeSet<&'static str> {
 
 #[test]
 fn no_machine_goes_without_live_peers_and_every_deletion_ends() {
-    let mut events = BTreeSet::new();
-    for seed in 0..crate::seeds::variable("MACHINE_SEEDS").unwrap_or(SEEDS) {
-        events.extend(std::panic::catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("seed {seed} failed")));
-    }
-    let missing: Vec<&str> = EXPECTED.into_iter().filter(|event| !events.contains(event)).collect();
-    assert!(missing.is_empty(), "these never happened: {missing:?}");
+    crate::seeds::cover_machines(SEEDS, &EXPECTED, run);
 }

@@ -1,7 +1,7 @@
 //! Running many seeds, and replaying one.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
@@ -71,6 +71,16 @@ const EXPECTED: [&str; 44] = [
 
 pub fn variable(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+/// Runs a model of Machines on each seed. Every one of the `expected` events must happen on some seed.
+pub fn cover_machines(seeds: u64, expected: &[&str], run: fn(u64) -> BTreeSet<&'static str>) {
+    let mut events = BTreeSet::new();
+    for seed in 0..variable("MACHINE_SEEDS").unwrap_or(seeds) {
+        events.extend(catch_unwind(|| run(seed)).unwrap_or_else(|_| panic!("seed {seed} failed")));
+    }
+    let missing: Vec<&&str> = expected.iter().filter(|event| !events.contains(**event)).collect();
+    assert!(missing.is_empty(), "these never happened: {missing:?}");
 }
 
 fn is_storm(seed: u64) -> bool {

@@ -11,7 +11,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::api::DynamicObject;
 
 use crate::api::{Moment, NodeName};
-use crate::engine::{Collection, Filter, Found, Query, View, parse};
+use crate::engine::{Collection, Filter, Found, Plan, Query, Reconciler, View, parse};
 
 const LEASES: Collection<Renewal> = Collection::namespaced("coordination.k8s.io/v1", "Lease");
 pub(super) const LEASE_POLL: Duration = Duration::from_secs(1);
@@ -51,7 +51,19 @@ impl View for Renewal {
 pub(crate) struct Leases(BTreeMap<NodeName, Renewals>);
 
 impl Leases {
-    pub fn queries(nodes: &[NodeName]) -> Vec<Query> {
+    /// Has a plan read these nodes' Leases into the `Leases` that `place` finds in its memory.
+    pub fn read<R: Reconciler>(plan: &mut Plan<R>, nodes: Vec<NodeName>, place: fn(&mut R::Memory) -> &mut Self) {
+        plan.look("read the Nodes' Leases", Self::queries(&nodes), move |memory, (found, sent)| {
+            place(memory).note(&nodes, &found, sent)
+        });
+    }
+
+    /// Whether one of these has not been read within `pace`. If all have, the plan is run again when that changes.
+    pub fn are_due(&self, plan: &mut Plan<impl Reconciler>, nodes: &[NodeName], pace: Duration) -> bool {
+        !nodes.is_empty() && self.oldest_read(nodes).is_none_or(|read| plan.is_due(read + pace))
+    }
+
+    fn queries(nodes: &[NodeName]) -> Vec<Query> {
         let all = || LEASES.query("kube-node-lease");
         if nodes.len() > FEW_LEASES {
             return vec![all()];
@@ -60,7 +72,7 @@ impl Leases {
     }
 
     /// `sent` is when the reads were sent.
-    pub fn note(&mut self, nodes: &[NodeName], found: &Found, sent: Moment) {
+    fn note(&mut self, nodes: &[NodeName], found: &Found, sent: Moment) {
         for node in nodes {
             let renewal = found.get(node.as_str()).copied();
             self.0.entry(node.clone()).or_insert_with(|| Renewals::new(renewal, sent)).note(renewal, sent);

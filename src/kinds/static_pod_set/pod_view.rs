@@ -38,6 +38,8 @@ pub struct PodView {
     pub ending: Option<Ending>,
     /// Why a container is not running, if that is more than the usual wait.
     pub trouble: Option<String>,
+    /// Whether a container has ended, now or before.
+    pub has_exited: bool,
     /// Whether the trouble is that an image cannot be pulled.
     pub lacks_image: bool,
     pub hash: Option<ContentHash>,
@@ -107,6 +109,8 @@ impl PodView {
                 }
                 _ => format!("container {} is in {reason}", container.name),
             }),
+            has_exited: containers()
+                .any(|it| it.restart_count > 0 || it.state.as_ref().is_some_and(|it| it.terminated.is_some())),
             lacks_image,
             hash: annotation(meta, labels::HASH).map(Into::into),
             token: annotation(meta, labels::TOKEN).map(Into::into),

@@ -1,6 +1,7 @@
 //! The clock and the node's processes, from `/proc`.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 use std::path::Path;
 
 use rustix::process::Pid;
@@ -64,4 +65,16 @@ pub(super) fn bytes(file: &Path, label: &str) -> Option<u64> {
     let kibibytes: u64 =
         text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes << 10)
+}
+
+/// Whether a socket listens on that TCP port. The kernel lists those that listen first, so the rest is not read.
+pub(super) fn is_listening(port: u16) -> bool {
+    const LISTENING: &str = "0A";
+    let listening = |line: io::Result<String>| {
+        let line = line.ok()?;
+        let [_, local, _, LISTENING, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        u16::from_str_radix(local.rsplit(':').next()?, 16).ok()
+    };
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].into_iter().filter_map(|path| File::open(path).ok());
+    tables.flat_map(|table| BufReader::new(table).lines().skip(1).map_while(listening)).any(|found| found == port)
 }

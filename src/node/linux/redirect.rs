@@ -26,6 +26,7 @@ use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterProto
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
+use super::procfs;
 use crate::node::rehearsal::Route;
 
 /// A connection that starts with this hop limit is not redirected. Setting it takes no privilege, and no system's
@@ -73,7 +74,7 @@ const V4: Family = Family {
     destination: 16,
     length: 4,
     port_register: Register::Reg32_01,
-    key_type: 7 << 6 | 13,
+    key_type: (7 << 6) + 13,
 };
 const V6: Family = Family {
     number: NetfilterProtoFamily::IPv6,
@@ -82,7 +83,7 @@ const V6: Family = Family {
     destination: 24,
     length: 16,
     port_register: Register::Reg32_04,
-    key_type: 8 << 6 | 13,
+    key_type: (8 << 6) + 13,
 };
 
 /// It ends when this is dropped, or with the process.
@@ -110,10 +111,20 @@ impl Redirect {
         Ok(redirect)
     }
 
-    pub fn admit(&self) -> io::Result<()> {
+    /// Whether other programs call the server from the address that it calls itself from. Hardly any use `::1`.
+    pub fn is_own_shared(&self) -> bool {
+        self.own != Ipv6Addr::LOCALHOST
+    }
+
+    /// Whether a server is there that may call itself. Trying to bind its port could make its own try fail.
+    pub fn is_server_listening(&self) -> bool {
+        procfs::is_listening(self.route.from)
+    }
+
+    pub fn admit(&self, spares_own: bool) -> io::Result<()> {
         self.send(|family| {
             let mut rule = compare(NETWORK_HEADER, family.hops, Operator::NotEqual, vec![DIRECT_HOPS]);
-            if Family::of(self.own).number == family.number {
+            if spares_own && Family::of(self.own).number == family.number {
                 rule.extend(compare(NETWORK_HEADER, family.source, Operator::NotEqual, octets(self.own)));
             }
             // Another program may have the same port at another address.

@@ -11,7 +11,7 @@ use super::redirect::Redirect;
 use crate::api::Token;
 use crate::node::etcd::{Fault, Identity};
 use crate::node::rehearsal::{Endpoint, Route};
-use crate::node::tasks::Switchboard;
+use crate::node::tasks::{Reach, Switchboard};
 
 /// As long as an API server's own entry lasts.
 const ENDPOINT_LIFE: Duration = Duration::from_secs(15);
@@ -20,13 +20,15 @@ const ENDPOINT_PACE: Duration = Duration::from_secs(3);
 pub struct LinuxSwitchboard {
     table: String,
     redirect: Option<Redirect>,
+    /// Whether connections from the server's own address go past the redirect.
+    spares_own: bool,
     /// Dropping it ends the thread that renews the endpoint.
     renewal: Option<Sender<()>>,
 }
 
 impl LinuxSwitchboard {
     pub fn new(token: &Token) -> Self {
-        Self { table: format!("staticpod-stand-in-{token}"), redirect: None, renewal: None }
+        Self { table: format!("staticpod-stand-in-{token}"), redirect: None, spares_own: true, renewal: None }
     }
 }
 
@@ -36,7 +38,14 @@ impl Switchboard for LinuxSwitchboard {
         let renew = move || {
             let copy =
                 |url: &String| etcd::copy(url, identity.as_slice(), [&key, &format!("{key}-stand-in")], ENDPOINT_LIFE);
-            urls.iter().fold(Err(Fault::Other("no server is named".into())), |done, url| done.or_else(|_| copy(url)))
+            let mut result = Ok(());
+            for url in &urls {
+                result = copy(url);
+                if result.is_ok() {
+                    break;
+                }
+            }
+            result
         };
         let first = renew();
         thread::spawn(move || {
@@ -48,10 +57,23 @@ impl Switchboard for LinuxSwitchboard {
         first
     }
 
-    fn admit(&mut self, route: &Route) -> io::Result<()> {
+    fn admit(&mut self, route: &Route) -> io::Result<Reach> {
         let redirect = self.redirect.take().map_or_else(|| Redirect::new(&self.table, route), Ok);
-        let admitted = redirect.and_then(|redirect| redirect.admit().map(|()| self.redirect = Some(redirect)));
-        admitted.inspect_err(|_| self.clear())
+        let redirect =
+            redirect.and_then(|redirect| redirect.admit(true).map(|()| redirect)).inspect_err(|_| self.clear())?;
+        let reach = if redirect.is_own_shared() { Reach::NotLocalDuringStart } else { Reach::Everyone };
+        (self.redirect, self.spares_own) = (Some(redirect), true);
+        Ok(reach)
+    }
+
+    /// Clients that cannot be told from the server itself are redirected at least while there is no server.
+    fn tend(&mut self) -> io::Result<()> {
+        let Some(redirect) = self.redirect.as_ref().filter(|redirect| redirect.is_own_shared()) else { return Ok(()) };
+        if redirect.is_server_listening() != self.spares_own {
+            redirect.admit(!self.spares_own)?;
+            self.spares_own = !self.spares_own;
+        }
+        Ok(())
     }
 
     fn stop_admitting(&mut self) {

@@ -7,7 +7,7 @@ use crate::api::{Token, digest};
 use crate::kubeadm::{Component, NAMESPACE};
 use crate::manifest::{Manifest, ProbeAction, container};
 use crate::node::health::RunningPods;
-use crate::node::{Error, Node};
+use crate::node::{Error, Node, Sandbox};
 
 /// Below the ports of Services, and those that the kernel hands out.
 const PORTS: std::ops::Range<u16> = 24_000..25_000;
@@ -131,12 +131,8 @@ fn cast<'a>(
 ) -> Vec<Part<'a>> {
     let olds = running.as_ref().and_then(|running| Ok((running, good.as_ref()?))).map_err(|why| *why);
     let covers = olds.and_then(|(running, good)| obstacle([running, good, new]).map_or(Ok(running), Err));
-    match covers {
-        Err(why) => rehearsal.note(Lack::StandIn, why),
-        Ok(server) if server.address() != Ok(None) => {
-            rehearsal.note(Lack::LocalCover, "with a --bind-address they look like the server's own")
-        }
-        Ok(_) => {}
+    if let Err(why) = covers {
+        rehearsal.note(Lack::StandIn, why);
     }
     if olds.is_ok_and(|(_, good)| writes_alike(node, good, new)) {
         return vec![Part { of: new, is_new: true, store: Store::Live, covers: covers.ok() }];
@@ -209,7 +205,7 @@ fn shortage(
         return Ok(Some("the kubelet has too few free pod slots".into()));
     }
     let seen = RunningPods::of(node.host, running)?;
-    let mut containers = seen.own.iter().chain(&seen.others).flat_map(|sandbox| sandbox.running());
+    let mut containers = seen.own.iter().chain(&seen.others).flat_map(Sandbox::running);
     let Some(memory) = containers.find_map(|container| node.host.memory(container)) else {
         return Ok(Some("the node does not say how much memory the running pod takes".into()));
     };

@@ -177,14 +177,16 @@ impl<'a> Original<'a> {
             Path::new(path).with_file_name(name).display().to_string()
         };
         let Some(path) = self.flag(FLAG).filter(|path| path != "-" && !path.starts_with("/dev/")) else { return };
-        flags::set(main, FLAG, &[beside(&path)]);
-        // Only the file itself may be mounted.
+        // Only the file itself may be mounted. One that the kubelet made beside it would be for everyone to read.
         let is_file = items(&main["volumeMounts"]).any(|mount| mount["mountPath"] == path);
-        if let Some(file) = self.on_node(FLAG).filter(|_| is_file) {
-            let (name, source) = ("staticpod-audit", json!({"path": beside(&file), "type": "FileOrCreate"}));
+        let own = self.on_node(FLAG).filter(|_| is_file).and_then(|file| {
+            let (directory, file) = file.rsplit_once('/')?;
+            let (name, source) = ("staticpod-audit", json!({"path": format!("{directory}/")}));
             container::put(spec, "volumes", "name", json!({"name": name, "hostPath": source}));
-            container::put(main, "volumeMounts", "name", json!({"name": name, "mountPath": beside(&path)}));
-        }
+            container::put(main, "volumeMounts", "name", json!({"name": name, "mountPath": format!("/{name}")}));
+            Some(format!("/{name}/{file}"))
+        });
+        flags::set(main, FLAG, &[beside(&own.unwrap_or(path))]);
     }
 
     /// Returns the container of the empty etcd. It has no port: whoever could write to it could have this server sign
@@ -195,9 +197,14 @@ impl<'a> Original<'a> {
             // Its events are of no cluster's, so they go to no reader.
             let audit = self.flags.contains_key("audit-log-path").then(|| format!("{SCRATCH_PATH}/audit.log"));
             line.set("audit-log-path", audit.as_slice());
-            for flag in
-                ["etcd-servers-overrides", "etcd-cafile", "etcd-certfile", "etcd-keyfile", "audit-webhook-config-file"]
-            {
+            if self.flags.contains_key("audit-webhook-config-file") {
+                // The file is read, but no batch is ever due, and the server is killed before it would send the last.
+                line.outrank("audit-webhook-mode", "batch");
+                line.outrank("audit-webhook-batch-max-size", "1000000");
+                line.outrank("audit-webhook-batch-max-wait", "48h");
+                line.outrank("shutdown-delay-duration", "1h");
+            }
+            for flag in ["etcd-servers-overrides", "etcd-cafile", "etcd-certfile", "etcd-keyfile"] {
                 line.set(flag, &[]);
             }
         });

@@ -91,7 +91,7 @@ pub(super) enum Lack {
     StandIn,
     #[error("no trial and no stand-in")]
     Both,
-    #[error("no stand-in for the node's own clients")]
+    #[error("no stand-in for local clients while the new server started")]
     LocalCover,
     #[error("no endpoint in the kubernetes Service")]
     Endpoint,
@@ -105,6 +105,12 @@ impl Endpoint {
 }
 
 impl Rehearsal {
+    pub(super) fn lacking(lack: Lack, why: &str) -> Self {
+        let mut rehearsal = Self::default();
+        rehearsal.note(lack, why);
+        rehearsal
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         *self == Self::default()
     }

@@ -9,7 +9,7 @@ use crate::api::NodeName;
 use crate::manifest::{Manifest, Ownership};
 use crate::node::etcd::{self, Consent, Stop};
 use crate::node::precautions::Precautions;
-use crate::node::rehearsal::Rehearsal;
+use crate::node::rehearsal::{Lack, Rehearsal};
 use crate::node::state::Swap;
 use crate::node::{Error, Layout, Node, Saved, SetFiles, SwapPhase, health};
 use crate::protocol::{Commit, MOST_SILENT_PEERS, Outcome, Peer, Permit, Refusal, Report, Standing, Target};
@@ -80,13 +80,7 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
     files.reserve(&sealed)?;
     if !is_in_place {
         let way_back = armed.precautions.way_back.as_ref();
-        let good = files.state.record.way_back(way_back).filter(|_| order.gate.may_fall_back);
-        // Staging may have been long ago, and the kubelet collects images that no container uses.
-        let gone = preflight::missing_images(node, &manifest, good)?.pop_first();
-        let gone =
-            gone.map(|image| Outcome::refused(Refusal::NodeChanged, format!("image {image} has gone since staging")));
-        let obstacle = owner::kubeadm_at_work(node, &manifest).or(preflight::manifests(node, files)?);
-        let obstacle = match obstacle.or(gone).or(preflight::fitness(node, files, &manifest, true)) {
+        let obstacle = match news(node, files, order, &manifest, way_back)? {
             None => confirm(node, files, &order.permit, &manifest)?,
             found => found,
         };
@@ -107,6 +101,23 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
     Ok(None)
 }
 
+/// What has come in the way since staging, which may have been long ago.
+fn news(
+    node: &Node,
+    files: &SetFiles,
+    order: &Commit,
+    new: &Manifest,
+    way_back: Option<&Saved>,
+) -> Result<Option<Outcome>, Error> {
+    let good = files.state.record.way_back(way_back).filter(|_| order.gate.may_fall_back);
+    // The kubelet collects images that no container uses.
+    let gone = preflight::missing_images(node, new, good)?.pop_first();
+    let gone =
+        gone.map(|image| Outcome::refused(Refusal::NodeChanged, format!("image {image} has gone since staging")));
+    let obstacle = owner::kubeadm_at_work(node, new).or(preflight::manifests(node, files)?);
+    Ok(obstacle.or(gone).or(preflight::fitness(node, files, new, true)))
+}
+
 /// Records the swap to come, which gives it a watchdog.
 fn arm(
     node: &Node,
@@ -117,7 +128,9 @@ fn arm(
 ) -> Result<Option<Report>, Error> {
     let rehearses = order.gate.rehearse && matches!(order.permit, Permit::Budget { .. });
     // Taking over would end that swap's stand-in, and a failed trial would leave its pod with no watchdog.
-    if files.state.in_flight().is_some_and(|earlier| rehearses || earlier.rehearsal.is_covering(node)) {
+    let earlier = files.state.in_flight().filter(|earlier| rehearses || earlier.rehearsal.is_covering(node));
+    let is_stuck = earlier.map(|earlier| earlier.is_overdue(&node.host.now()));
+    if is_stuck == Some(false) {
         return Ok(None);
     }
     let Some(slots) = preflight::spare_slots(node, order.most_pods, true)? else {
@@ -137,7 +150,12 @@ fn arm(
     let precautions = Precautions::take(node, files, new, order.gate.may_fall_back && !is_in_place)?;
     let good = files.state.record.way_back(precautions.way_back.as_ref()).and_then(Saved::manifest);
     let rehearsal = match files.manifest().filter(|_| rehearses && !is_in_place) {
-        Some(running) => Rehearsal::plan(node, [running, good.as_ref().unwrap_or(running), new], &order.token, slots)?,
+        Some(_) if is_stuck.is_some() => Rehearsal::lacking(Lack::Trial, "an earlier swap's watchdog gave no verdict"),
+        // Or the trial would fail for it, and halt the revision.
+        Some(running) => match news(node, files, order, new, precautions.way_back.as_ref())? {
+            Some(outcome) => return files.decline(outcome).map(Some),
+            None => Rehearsal::plan(node, [running, good.as_ref().unwrap_or(running), new], &order.token, slots)?,
+        },
         None => Rehearsal::default(),
     };
     let swap = Swap {

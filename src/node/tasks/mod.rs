@@ -31,5 +31,5 @@ pub use stage::stage;
 pub use survey::{Survey, survey};
 pub use sync::sync;
 pub use upgrade_check::{Checker, tidy};
-pub use usher::{Switchboard, Usher};
+pub use usher::{Reach, Switchboard, Usher};
 pub use watchdog::Watchdog;

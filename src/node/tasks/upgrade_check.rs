@@ -3,7 +3,7 @@
 use std::task::Poll;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::preflight;
 use crate::api::labels::Role;
@@ -13,12 +13,14 @@ use crate::node::probation::Probation;
 use crate::node::rehearsal::{self, Showing};
 use crate::node::{Error, Node, SetFiles};
 use crate::protocol::{Checked, Order, Outcome, Report, Task, UpgradeCheck, pod};
+use crate::text;
 
 const DEADLINE: Duration = Duration::from_mins(2);
 
 #[derive(Default)]
 pub struct Checker {
     probation: Option<Probation>,
+    left_out: Vec<String>,
     verdict: Option<Checked>,
 }
 
@@ -33,7 +35,7 @@ impl Checker {
             let look = probation.look(node);
             self.verdict = match rehearsal::assess(node, &SetFiles::open(node)?, probation, &look) {
                 Showing::Pending => None,
-                Showing::Healthy => Some(Checked::Passed),
+                Showing::Healthy => Some(Checked::Passed(text::list(&self.left_out, ", ", 10))),
                 Showing::Failed(cause) => Some(Checked::Failed(cause)),
                 Showing::Void(why) => Some(Checked::Untried(why.into())),
             };
@@ -54,7 +56,9 @@ impl Checker {
         };
         let name = node.layout.helper(Role::Check, &node.host.mint_token()?);
         let slots = preflight::spare_slots(node, order.most_pods, true)?.map_or(0, |spare| spare + 1);
-        let upgraded = upgraded(&running, component, order);
+        let mut pod = running.as_value().clone();
+        self.left_out = order.config.iter().flat_map(|config| config.remake(&mut pod, component)).collect();
+        let upgraded = retagged(pod, component, &order.tag);
         let trial = match rehearsal::apart(node, [&running, &upgraded], &name, order.etcd_image.as_deref(), slots)? {
             Ok(trial) => trial,
             Err(why) => return untried(why),
@@ -72,16 +76,12 @@ impl Checker {
     }
 }
 
-fn upgraded(running: &Manifest, component: Component, order: &UpgradeCheck) -> Manifest {
-    let mut pod = running.as_value().clone();
-    if let Some(config) = &order.config {
-        config.lay_over(&mut pod, component);
-    }
+fn retagged(mut pod: Value, component: Component, tag: &str) -> Manifest {
     if let Some(main) = container::main_mut(&mut pod, component.name()) {
         let named = main["image"].as_str().unwrap_or_default().split('@').next().unwrap_or_default();
         // A colon before the last slash is a registry's port.
         let repository = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(name, _)| name);
-        main["image"] = json!(format!("{repository}:{}", order.tag));
+        main["image"] = json!(format!("{repository}:{tag}"));
     }
     pod.into()
 }

@@ -18,10 +18,19 @@ pub trait Switchboard {
     /// Keeps the node among the endpoints of the `kubernetes` Service, until new connections are no longer admitted.
     fn hold_endpoint(&mut self, endpoint: &Endpoint, identity: Option<Identity>) -> Result<(), Fault>;
     /// New connections take the route. Those that are open stay where they are.
-    fn admit(&mut self, route: &Route) -> io::Result<()>;
+    fn admit(&mut self, route: &Route) -> io::Result<Reach>;
+    /// To be called often while they do.
+    fn tend(&mut self) -> io::Result<()>;
     /// Only the connections that have taken the route still do.
     fn stop_admitting(&mut self);
     fn clear(&mut self);
+}
+
+/// Whose connections a redirect takes.
+pub enum Reach {
+    Everyone,
+    /// Some of the node's own clients reach the new server as soon as that listens.
+    NotLocalDuringStart,
 }
 
 pub struct Usher {
@@ -52,7 +61,7 @@ impl Usher {
         self.stop_admitting_if(board, |_| double.is_none_or(|double| double.phase != Phase::Serving));
         if let Some(duty) = &self.duty {
             if duty.is_admitting {
-                return Ok(Poll::Pending);
+                return board.tend().map(|()| Poll::Pending).map_err(Error::Redirect);
             }
             // It closes its port first, and then finishes the requests that it has.
             let sandboxes = node.host.sandboxes_of(&duty.pod)?;
@@ -94,11 +103,15 @@ impl Usher {
             info!(from = cover.route.from, to = port, "new connections go to the stand-in");
             self.duty = Some(Duty { pod, container: server.id.clone(), port, is_admitting: true });
         }
-        let Some(files) = &mut files else { return admitted.map_err(Error::Redirect) };
+        let Some(files) = &mut files else { return admitted.map(drop).map_err(Error::Redirect) };
         let rehearsal = files.state.rehearsal(&self.token);
         let Some(rehearsal) = rehearsal.filter(|rehearsal| rehearsal.running() == Some(double)) else { return Ok(()) };
         match admitted {
-            Ok(()) => {
+            Ok(reach) => {
+                if matches!(reach, Reach::NotLocalDuringStart) {
+                    let why = "it has a --bind-address, or the node has no IPv6 loopback";
+                    rehearsal.note(Lack::LocalCover, why);
+                }
                 if let Err(fault) = held {
                     rehearsal.note(Lack::Endpoint, &format!("etcd cannot be told: {fault}"));
                 }

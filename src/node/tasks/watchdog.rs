@@ -211,6 +211,12 @@ impl Watchdog {
 }
 
 impl Swap {
+    /// For a swap in flight: whether a watchdog that runs would have ended it by now, fallback and all.
+    pub(super) fn is_overdue(&self, now: &BootTime) -> bool {
+        let each = seconds(self.gate.deadline_seconds).saturating_add(Duration::from_secs(self.old_grace_seconds));
+        now.since(self.last_step()) > each.saturating_add(WATCHDOG_PATIENCE).saturating_mul(2)
+    }
+
     /// For an armed swap: whether its commit has had all the time that it could need.
     fn is_abandoned(&self, now: &BootTime, is_watched: bool) -> bool {
         !(is_watched && self.rehearsal.is_under_way(now)) && now.since(self.last_step()) > 2 * WATCHDOG_PATIENCE

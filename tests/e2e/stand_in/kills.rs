@@ -31,10 +31,16 @@ fn signal(plane: &Plane, signal: &str, victim: &str) {
 
 /// Starts a revision, and holds its swap at a step.
 fn reach(plane: &Plane, step: Step, revision: i32) {
-    let (lab, flag) = (&plane.lab, format!("--event-ttl={revision}h"));
+    // The second gets a trial on an empty etcd, and then the old revision for its stand-in.
+    let name =
+        ["event-ttl", "service-account-max-token-expiration"][(revision.unsigned_abs() as usize + step as usize) % 2];
+    let (lab, flag) = (&plane.lab, format!("--{name}={revision}h"));
     // The pod that replaces the old one stays unproven for long enough to be met.
     let rollout = json!({"minReadySeconds": if step == Step::Renamed { 8 } else { 1 }});
-    plane.overlay(&json!({"overlay": {"flags": {"event-ttl": format!("{revision}h")}}, "rollout": rollout}));
+    let change = json!({"spec": {"overlay": {"flags": {name: format!("{revision}h")}}, "rollout": rollout}});
+    lab.eventually("the edit", || {
+        lab.kubectl(["patch", "sps", API, "--type=merge", "-p", &change.to_string()]).is_ok()
+    });
     lab.eventually("a stand-in", || !plane.pids(FIRST, STAND_IN).is_empty());
     match step {
         Step::Trial => assert!(!plane.rules(FIRST).contains("staticpod")),
@@ -55,7 +61,9 @@ fn reach(plane: &Plane, step: Step, revision: i32) {
 fn kill_at(step: Step) {
     let Some(plane) = Plane::boot(Options::kubeadm_cluster(1)) else { return };
     let (lab, set) = (&plane.lab, plane.set(API));
-    for (revision, victim) in (1..).zip([STAND_IN, USHER, WATCHDOG, COMMIT, NODE]) {
+    set.apply(&json!({"overlay": {}}));
+    set.settled(1);
+    for (revision, victim) in (2..).zip([STAND_IN, USHER, WATCHDOG, COMMIT, NODE]) {
         reach(&plane, step, revision);
         if victim == NODE {
             lab.stop_node(FIRST).unwrap();

@@ -3,12 +3,14 @@
 mod kills;
 mod plane;
 
+use std::process::Command;
+
 use serde_json::{Value, json};
 use static_pod_operator::api::{FailureOutcome, StaticPodSetStatus};
 use testbed::{Cluster, Options};
 
 use self::plane::{API, AUDIT, Plane};
-use crate::lab::{Seat, Set};
+use crate::lab::{BINARY, Seat, Set};
 
 const FIRST: &str = "node-1";
 
@@ -109,6 +111,13 @@ fn an_upgrade_is_checked(plane: &Plane) {
     let (code, said) = check(version);
     assert!(code == 1 && said.contains("kube-apiserver fails") && said.contains("unrecognized feature gate"), "{said}");
 
+    // Killed in mid-trial, with its pod, it leaves nothing either.
+    let mut command = Command::new(BINARY);
+    let mut running =
+        command.args(["upgrade-check", "--to", version, "--kubeconfig"]).arg(lab.kubeconfig()).spawn().unwrap();
+    lab.eventually("a trial", || !plane.pids(FIRST, r#""task":{"tidy""#).is_empty());
+    running.kill().and_then(|()| running.wait()).unwrap();
+    plane.shell(FIRST, &format!("kill -KILL {} || true", plane.pids(FIRST, r#""task":{"upgradeCheck""#).join(" ")));
     plane.await_calm(FIRST);
     assert_eq!(files(), before);
     // The newer server makes these as soon as it has an etcd.
@@ -146,4 +155,28 @@ fn three_api_servers_are_changed_with_no_failed_request() {
     let _second_seat = Seat::take();
     let Some(plane) = Plane::boot(Options::kubeadm_cluster(3)) else { return };
     a_good_change_and_a_typo_go_unnoticed(&plane);
+}
+
+/// kubeadm's own flags keep the old server for its whole grace period, with its port closed.
+#[test]
+#[ignore = "long: two API servers take 30 s each to stop"]
+fn clients_on_loopback_reach_the_stand_in_with_ipv6_and_without() {
+    let Some(plane) = Plane::boot(Options::kubeadm()) else { return };
+    for (revision, has_ipv6) in [(1, true), (2, false)] {
+        plane.shell(FIRST, &format!("echo {} >/proc/sys/net/ipv6/conf/all/disable_ipv6", u8::from(!has_ipv6)));
+        plane.overlay(&json!({"overlay": {"flags": {"event-ttl": format!("{revision}h")}}}));
+        plane
+            .lab
+            .eventually("the old server to stop listening", || plane.shell(FIRST, "ss -Hltn sport = 6443").is_empty());
+        let call = "bash -c ': </dev/tcp/127.0.0.1/6443' && ss -Hltn sport = 6443";
+        plane.lab.eventually("the stand-in to answer", || {
+            plane.lab.node_shell(FIRST, call).is_ok_and(|listeners| {
+                assert_eq!(listeners, "", "only the new server has answered");
+                true
+            })
+        });
+        let caveat = plane.set(API).settled(revision).members().next().unwrap().installation.last_swap_caveat.clone();
+        assert_eq!(caveat.is_none(), has_ipv6, "{caveat:?}");
+        plane.await_calm(FIRST);
+    }
 }

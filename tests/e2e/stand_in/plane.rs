@@ -83,12 +83,15 @@ impl Plane {
                 .collect()
         };
         let (rules, refused): (Vec<String>, _) = (nodes.iter().map(|node| self.rules(node)).collect(), refusals());
+        let readiness = r#"get nodes -o jsonpath={.items[*].status.conditions[?(@.type=="Ready")].lastTransitionTime}"#;
+        let ready_since = lab.run(readiness);
         let ((), knocks) = lab.knocking(&addresses, || {
             work();
             nodes.iter().for_each(|node| self.await_calm(node));
         });
         println!("{} requests, {} failed", knocks.sent, knocks.failures.len());
         assert!(knocks.sent > 0 && knocks.failures.is_empty() && knocks.unlisted == 0, "{knocks:#?}");
+        assert_eq!(lab.run(readiness), ready_since);
         assert_eq!(refusals(), refused, "a kubelet has lost its API server");
         assert_eq!(nodes.iter().map(|node| self.rules(node)).collect::<Vec<_>>(), rules);
     }

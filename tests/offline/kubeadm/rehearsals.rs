@@ -5,11 +5,13 @@ use std::task::Poll;
 
 use serde_json::{Value, json};
 use static_pod_operator::api::FailureOutcome;
+use static_pod_operator::kubeadm::{Component, Config, Settings};
 use static_pod_operator::manifest::{Manifest, container, flags};
 use static_pod_operator::node::etcd::{Fault, Identity};
 use static_pod_operator::node::rehearsal::{Endpoint, Route};
-use static_pod_operator::node::tasks::{self, Switchboard, Usher, Watchdog};
-use static_pod_operator::protocol::{Commit, Report};
+use static_pod_operator::node::tasks::{self, Reach, Switchboard, Usher, Watchdog};
+use static_pod_operator::protocol::{Commit, Outcome, Report};
+use testbed::Release;
 
 use super::rig::{BROKEN, Rig};
 use super::{API, KEY, encrypting};
@@ -28,11 +30,15 @@ impl Switchboard for Board {
         Ok(())
     }
 
-    fn admit(&mut self, route: &Route) -> io::Result<()> {
+    fn admit(&mut self, route: &Route) -> io::Result<Reach> {
         if self.refuses {
             return Err(io::ErrorKind::Unsupported.into());
         }
         (self.route, self.is_admitting) = (Some(route.clone()), true);
+        Ok(Reach::Everyone)
+    }
+
+    fn tend(&mut self) -> io::Result<()> {
         Ok(())
     }
 
@@ -145,8 +151,8 @@ fn the_trial_of_an_ordinary_change_is_its_stand_in_and_nobody_takes_it_for_the_s
     assert_eq!(main(pod)["resources"]["requests"], json!({"cpu": "0", "memory": "0"}));
     assert_eq!(last(pod, "endpoint-reconciler-type").unwrap(), "none");
     assert!(text.contains("--shutdown-delay-duration=9s"), "the user's value is no longer parsed");
-    assert_eq!(last(pod, "audit-log-path").unwrap(), "/audit-stand-in.log");
-    assert!(Manifest::from(pod.clone()).host_paths().any(|it| it == ("/var/log/audit-stand-in", "FileOrCreate")));
+    assert_eq!(last(pod, "audit-log-path").unwrap(), "/staticpod-audit/audit-stand-in");
+    assert!(Manifest::from(pod.clone()).host_paths().any(|it| it == ("/var/log/", "")));
 }
 
 #[test]
@@ -277,5 +283,50 @@ fn a_new_revision_at_any_step_leaves_no_swap_uncovered_and_no_double_behind() {
             "{steps}"
         );
         assert!(doubles(&rig).is_empty() && board.route.is_none(), "{steps}");
+    }
+}
+
+#[test]
+fn a_trial_that_fails_with_the_running_pod_halts_nothing() {
+    let rig = stacked(flagged(json!({BROKEN: "no etcd"})));
+    let mut swap = Swap::new(&rig);
+    while swap.doubles.is_empty() {
+        assert!(swap.step().is_none());
+    }
+    rig.edit(|main| flags::set(main, BROKEN, &["no etcd".into()]));
+    let report = swap.finish();
+    assert!(report.failure.is_none() && matches!(report.outcome, Outcome::Refused { .. }), "{report:?}");
+}
+
+#[test]
+fn a_swap_whose_watchdog_has_died_holds_the_next_only_for_a_while() {
+    let mut rig = stacked(flagged(json!({"v": 2})));
+    let mut first = Swap::new(&rig);
+    while first.was_covered.is_none() {
+        assert!(first.step().is_none());
+    }
+    rig.spec = flagged(json!({"v": 3}));
+    let mut second = Swap::new(&rig);
+    assert!((0..10).all(|_| second.step().is_none()) && rig.flag("v").unwrap() == "2");
+    rig.clock.set(rig.clock.get() + 600_000);
+    assert!(second.finish().caveat.unwrap().contains("gave no verdict") && rig.flag("v").unwrap() == "3");
+}
+
+#[test]
+fn an_upgrade_check_tries_what_the_next_kubeadm_writes() {
+    for name in [API, "kube-controller-manager", "kube-scheduler"] {
+        let (mut rig, component) = (Rig::new(name), Component::named("kube-system", name).unwrap());
+        rig.apply(
+            json!({"overlay": {"flags": {"v": "${{ node.name }}"}, "mounts": {"/etc/keys": {"secret": "keys"}}}}),
+        );
+        rig.edit(|main| flags::set(main, "by-hand", &["1".into()]));
+        let section = ["apiServer", "controllerManager", "scheduler"]
+            [Component::ALL[1..].iter().position(|it| *it == component).unwrap()];
+        rig.config[section]["extraArgs"].as_array_mut().unwrap().push(json!({"name": "newer", "value": "1"}));
+
+        let mut pod = rig.pod();
+        assert_eq!(Config::parse(&rig.config.to_string()).unwrap().remake(&mut pod, component), ["--by-hand"]);
+        rig.kubeadm(Release::Newer);
+        assert_eq!(Settings::of(&pod, component), Settings::of(&rig.pod(), component));
     }
 }

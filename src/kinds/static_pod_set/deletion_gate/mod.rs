@@ -136,11 +136,8 @@ fn alive(
 ) -> Result<Check, String> {
     let Peers { available, needed } = peers.sample();
     let names: Vec<NodeName> = available.iter().map(|peer| peer.name().clone()).filter(|_| needed > 0).collect();
-    let oldest_read = names.iter().map(|peer| leases.of(peer).map(|lease| lease.read)).min();
-    if oldest_read.is_some_and(|read| plan.is_due(read.map_or(seen.now, |read| read + LEASE_POLL))) {
-        plan.look("read the Nodes' Leases", Leases::queries(&names), move |leases: &mut Leases, (found, sent)| {
-            leases.note(&names, &found, sent)
-        });
+    if leases.are_due(plan, &names, LEASE_POLL) {
+        Leases::read(plan, names, |leases| leases);
     }
     let deleted = machine.deleted.unwrap_or_default();
     let is_steady = |peer: &NodeName| leases.of(peer).is_some_and(|lease| lease.is_steady(deleted, seen.now));

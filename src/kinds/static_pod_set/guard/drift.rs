@@ -53,7 +53,10 @@ pub(super) fn audit(post: &Post, fields: &mut Guarding, plan: &mut Plan) {
     let Post { seen, entry, node, .. } = *post;
     let (name, pause) = (fields.audit.take(), fields.audit_paused.take());
     fields.drift = recorded(entry).cloned();
-    let is_idle = !entry.installation.is_claimed() && entry.installation.on_disk().desired_hash.is_some();
+    // It goes with the evicted guard, in the same write.
+    let is_kept_for_now = name.is_some() && fields.guard.is_some() && !entry.installation.is_swapping();
+    let is_idle =
+        (!entry.installation.is_claimed() || is_kept_for_now) && entry.installation.on_disk().desired_hash.is_some();
     if !is_idle || entry.departure.leaving || seen.set.management_state() != ManagementState::Managed {
         return;
     }

@@ -169,7 +169,8 @@ fn nudge(member: &Member, plan: &mut Plan) {
     let (State::Committing { work, ticket }, Some(mirror)) = (member.state(), member.mirror) else { return };
     let is_replacing = matches!(ticket.finding, Finding::Serving | Finding::Broken);
     // A new pod that is not Ready may be about to be replaced in turn, by the fallback.
-    let is_in_the_way = mirror.token.as_ref() != Some(&ticket.token) || (!mirror.ready && mirror.trouble.is_some());
+    let is_in_the_way = mirror.token.as_ref() != Some(&ticket.token)
+        || (!mirror.ready && (mirror.has_exited || mirror.trouble.is_some()));
     if !is_replacing || !is_in_the_way || !member.is_node_ready() {
         return;
     }

@@ -68,9 +68,7 @@ fn judge(member: &Member, members: &[Member], memory: &InstallerMemory, plan: &m
             let peers = members.iter().filter(|peer| peer.name() != member.name() && peer.is_available());
             let (leases, due) = silences.leases(peers.map(Member::name));
             if plan.is_due(due) {
-                plan.look("read the Nodes' Leases", Leases::queries(&leases), move |memory, (found, sent)| {
-                    memory.leases.note(&leases, &found, sent)
-                });
+                Leases::read(plan, leases, |memory| &mut memory.leases);
             }
         }
         Err(Blocker::BackOff(_)) => _ = plan.is_due(member.retry_at()),
@@ -93,10 +91,8 @@ fn watch_for_life(memory: &InstallerMemory, members: &[Member], needed: usize, p
         () => return,
     };
     let nodes: Vec<NodeName> = members.iter().map(|member| member.name().clone()).collect();
-    if memory.leases.oldest_read(&nodes).is_none_or(|read| plan.is_due(read + pace)) {
-        plan.look("read the Nodes' Leases", Leases::queries(&nodes), move |memory, (found, sent)| {
-            memory.leases.note(&nodes, &found, sent)
-        });
+    if memory.leases.are_due(plan, &nodes, pace) {
+        Leases::read(plan, nodes, |memory| &mut memory.leases);
     }
 }
 
@@ -192,9 +188,6 @@ pub(super) fn stage(seen: &SetSnapshot, members: &mut [Member], plan: &mut Plan)
         match may_start(rules(seen, plan), member.entry, Start::Staging { member, has_room: room > 0 }) {
             Ok(()) => {
                 room = room.saturating_sub(1);
-                if let Some(target) = goal.target() {
-                    plan.event("NodeStaging", &format!("{}: staging revision {}", member.name(), target.revision));
-                }
                 apply(member, Event::Begin(goal));
             }
             Err(blocker) => member.blocker = Some(blocker),

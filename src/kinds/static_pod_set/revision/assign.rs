@@ -26,6 +26,8 @@ pub(crate) fn assign(
 
     let mirrors = seen.pods_with(Role::Operand).filter_map(|pod| Some((&pod.node, pod.hash.as_ref()?))).collect();
     let (mut problems, mut is_complete) = (Vec::new(), true);
+    // Most nodes have the same facts, and expanding a revision is the costliest part of any plan.
+    let mut worked_out = BTreeMap::new();
     for entry in status.members() {
         let (name, on_disk) = (&entry.node_name, entry.installation.on_disk());
         // Changing what a node in mid-swap should run would restart it once more.
@@ -44,10 +46,14 @@ pub(crate) fn assign(
         };
         let desire = match revision.zip(seen.node_of(entry)) {
             None => kept,
-            Some((revision, node)) => match content(revision)
-                .map(|content| content.hash_among(&node.facts(&content.document), &known_hashes(entry, &mirrors)))
-            {
-                Some(Ok(hash)) => Desire { desired_revision: Some(revision), desired_hash: Some(hash) },
+            Some((revision, node)) => match content(revision).map(|content| {
+                let key = (revision, node.facts(&content.document));
+                &*worked_out.entry(key).or_insert_with_key(|(_, facts)| content.hashes_for(facts))
+            }) {
+                Some(Ok(hashes)) => {
+                    let hash = hashes.among(&known_hashes(entry, &mirrors));
+                    Desire { desired_revision: Some(revision), desired_hash: Some(hash) }
+                }
                 Some(Err(invalid)) => {
                     problems.push(format!("{name}: {invalid}"));
                     kept
