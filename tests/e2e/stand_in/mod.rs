@@ -163,7 +163,12 @@ fn three_api_servers_are_changed_with_no_failed_request() {
 fn clients_on_loopback_reach_the_stand_in_with_ipv6_and_without() {
     let Some(plane) = Plane::boot(Options::kubeadm()) else { return };
     for (revision, has_ipv6) in [(1, true), (2, false)] {
-        plane.shell(FIRST, &format!("echo {} >/proc/sys/net/ipv6/conf/all/disable_ipv6", u8::from(!has_ipv6)));
+        if !has_ipv6 {
+            plane.shell(FIRST, "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6");
+            // The running server calls itself at the address that has just gone.
+            plane.shell(FIRST, &format!("kill -KILL {}", plane.pids(FIRST, "--secure-port=6443").join(" ")));
+            plane.lab.eventually("the server to return", || plane.lab.kubectl(["get", "--raw=/readyz"]).is_ok());
+        }
         plane.overlay(&json!({"overlay": {"flags": {"event-ttl": format!("{revision}h")}}}));
         plane
             .lab
