@@ -115,7 +115,9 @@ impl Config {
         let (before, extra) = (flags::read(main), stock::extra_args(&self.0, component));
         flags::edit(main, |line| {
             lost.flags.keys().for_each(|flag| line.set(flag, stock.flags.get(flag).map_or(&[], Vec::as_slice)));
-            extra.iter().for_each(|(flag, values)| line.set(flag, values));
+            for (flag, values) in &extra {
+                line.set(flag, values);
+            }
         });
         let mut variables: Vec<Value> = items(&section["extraEnvs"]).cloned().collect();
         variables.sort_by(|one, other| one["name"].as_str().cmp(&other["name"].as_str()));
