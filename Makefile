@@ -10,7 +10,7 @@ CARGO_TARGET_DIR ?= target
 HOST = $(shell rustc --print host-tuple)
 BIN = $(CARGO_TARGET_DIR)/$(HOST)/$(if $(filter dev test,$(PROFILE)),debug,$(PROFILE))
 TOOLS = $(or $(TESTBED_TOOLS),target/tools)/bin
-SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find testbed -name '*.sh')
+SCRIPTS = .ci/run $(wildcard scripts/*) $(shell find testbed tests -name '*.sh')
 
 # Any profile's build can end a cluster, so none is made for the purpose.
 ANY_TESTBED = $(firstword $(wildcard $(BIN)/testbed $(CARGO_TARGET_DIR)/$(HOST)/*/testbed))

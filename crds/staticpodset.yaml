@@ -60,6 +60,32 @@ spec:
                 - IfIdentical
                 - Replace
                 type: string
+              certificates:
+                description: When the certificates that the pod uses are renewed, and what follows.
+                properties:
+                  renewBefore:
+                    description: >-
+                      Renews kubeadm's certificates this long before they expire, such as `720h`. By
+                      default only `certs renew` does.
+                    maxLength: 32
+                    minLength: 2
+                    nullable: true
+                    pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
+                    type: string
+                  renewalRequested:
+                    description: >-
+                      Renews them on each node that has not done so since this time. `certs renew`
+                      sets it.
+                    format: date-time
+                    nullable: true
+                    type: string
+                  restart:
+                    default: true
+                    description: |-
+                      Whether a pod is restarted, within the budget, when someone else renews a certificate on its node. Make it false
+                      for a pod that reloads them.
+                    type: boolean
+                type: object
               deletionGate:
                 description: |-
                   Holds the deletion of a member's Machine, by a pre-drain hook, until the set keeps its budget without that
@@ -908,6 +934,25 @@ spec:
                     adopted:
                       description: Whether the manifest is someone else's file that the set has taken over.
                       type: boolean
+                    agreement:
+                      description: "For an API server: the last revision that it was found to be able to run beside, as to encryption keys."
+                      nullable: true
+                      properties:
+                        keys:
+                          description: A salted hash of the keys that it has on this node.
+                          type: string
+                        revision:
+                          description: That revision.
+                          format: int32
+                          type: integer
+                        waiting:
+                          description: Whether the node's keys change, so that it waits for every other to agree too.
+                          type: boolean
+                      required:
+                      - keys
+                      - revision
+                      type: object
+                      x-kubernetes-map-type: atomic
                     attempt:
                       description: The work in progress on the node.
                       nullable: true
@@ -1043,6 +1088,72 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    certificates:
+                      description: The certificates that the pod uses.
+                      nullable: true
+                      properties:
+                        items:
+                          description: Those that need something first, and then by their expiry.
+                          items:
+                            description: A certificate in a file, or in a kubeconfig.
+                            properties:
+                              authority:
+                                description: >-
+                                  Whether it is a certificate authority's. Of several in one file, the one that
+                                  lasts longest counts.
+                                type: boolean
+                              file:
+                                description: Its path on the node.
+                                type: string
+                              newerOnDisk:
+                                description: >-
+                                  Whether the file has changed since the pod started, and the pod is not known to
+                                  reload it.
+                                type: boolean
+                              notAfter:
+                                description: When the one in the file expires.
+                                format: date-time
+                                type: string
+                              notBefore:
+                                description: When the one in the file became valid.
+                                format: date-time
+                                type: string
+                              renewer:
+                                description: Who can renew it.
+                                enum:
+                                - Kubeadm
+                                - MissingKubeadm
+                                - ExternalAuthority
+                                - Source
+                                - Host
+                                type: string
+                              runningNotAfter:
+                                description: If so, when the one in the pod expires, where that is known.
+                                format: date-time
+                                nullable: true
+                                type: string
+                            required:
+                            - file
+                            - notAfter
+                            - notBefore
+                            - renewer
+                            type: object
+                          type: array
+                        omitted:
+                          description: How many more there are, for which the status has no room.
+                          format: int32
+                          minimum: 1.0
+                          nullable: true
+                          type: integer
+                        time:
+                          description: When they were reported.
+                          format: date-time
+                          type: string
+                      required:
+                      - items
+                      - time
+                      type: object
+                      x-kubernetes-map-type: atomic
                     checked:
                       description: |-
                         Where someone else may write the manifest: stands for the mirror pod that was there when the node was last
@@ -1209,6 +1320,11 @@ spec:
                         is never cleared.
                       nullable: true
                       type: string
+                    lastRenewal:
+                      description: When the node last tried to renew its certificates.
+                      format: date-time
+                      nullable: true
+                      type: string
                     lastSwapCaveat:
                       description: >-
                         Why the node's last swap had no trial, or no stand-in, though the set asks for
@@ -1236,6 +1352,9 @@ spec:
                       description: The Node's UID. An entry without one is on its way out.
                       nullable: true
                       type: string
+                    primed:
+                      description: "Whether the API server is between the two passes of a new encryption key: it reads that, and writes with the old."
+                      type: boolean
                     pruneFailure:
                       description: >-
                         Which revisions could not be pruned, and why. It stays while that is tried
@@ -1282,17 +1401,18 @@ spec:
                     optionalOldSelf: true
                     rule: >-
                       oldSelf.hasValue() || (has(self.nodeUID) && !has(self.activity) &&
-                      !has(self.adopted) && !has(self.attempt) && !has(self.audit) && !has(self.auditPaused) &&
-                      !has(self.checked) && !has(self.currentHash) && !has(self.currentRevision) &&
-                      !has(self.desiredHash) && !has(self.desiredRevision) && !has(self.drift) &&
-                      !has(self.etcdSnapshot) && !has(self.firstGuardDue) && !has(self.guard) &&
-                      !has(self.guardFailure) && !has(self.guardSuccessor) && !has(self.lastFailedCount) &&
-                      !has(self.lastFailedHash) && !has(self.lastFailedMessage) && !has(self.lastFailedReason) &&
-                      !has(self.lastFailedRevision) && !has(self.lastFailedTime) &&
-                      !has(self.lastFailedToken) && !has(self.lastSwapCaveat) && !has(self.leaving) &&
-                      !has(self.liveSerial) && !has(self.pruneFailure) && !has(self.removed) &&
-                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.sharedFiles) && !has(self.syncFailure)
-                      && !has(self.targetRevision))
+                      !has(self.adopted) && !has(self.agreement) && !has(self.attempt) && !has(self.audit) &&
+                      !has(self.auditPaused) && !has(self.certificates) && !has(self.checked) &&
+                      !has(self.currentHash) && !has(self.currentRevision) && !has(self.desiredHash) &&
+                      !has(self.desiredRevision) && !has(self.drift) && !has(self.etcdSnapshot) &&
+                      !has(self.firstGuardDue) && !has(self.guard) && !has(self.guardFailure) &&
+                      !has(self.guardSuccessor) && !has(self.lastFailedCount) && !has(self.lastFailedHash) &&
+                      !has(self.lastFailedMessage) && !has(self.lastFailedReason) && !has(self.lastFailedRevision)
+                      && !has(self.lastFailedTime) && !has(self.lastFailedToken) &&
+                      !has(self.lastRenewal) && !has(self.lastSwapCaveat) && !has(self.leaving) && !has(self.liveSerial) &&
+                      !has(self.primed) && !has(self.pruneFailure) && !has(self.removed) &&
+                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.sharedFiles) &&
+                      !has(self.syncFailure) && !has(self.targetRevision))
                 maxItems: 5000
                 type: array
                 x-kubernetes-list-map-keys:

@@ -57,6 +57,19 @@ tests:
   - {expr: 'count by (alertname, set) (ALERTS{alertstate="firing"})', eval_time: 17m, exp_samples: *halted}
   - {expr: ALERTS, eval_time: 28m, exp_samples: []}
 
+- name: a certificate warns from its time until it is renewed, and a set without one never does
+  interval: 1m
+  input_series:
+  - {series: 'staticpod_leader{instance="a"}', values: 1x30}
+  - {series: 'staticpod_set_certificate_warning_timestamp_seconds{instance="a", set="etcd"}', values: 600x20 9000x10}
+  - {series: 'staticpod_set_certificate_warning_timestamp_seconds{instance="a", set="web"}', values: 0x30}
+  promql_expr_test:
+  - {expr: ALERTS, eval_time: 9m, exp_samples: []}
+  - expr: count by (alertname, set) (ALERTS{alertstate="firing"})
+    eval_time: 14m
+    exp_samples: [{labels: '{alertname="StaticPodCertificateExpiring", set="etcd"}', value: 1}]
+  - {expr: ALERTS, eval_time: 22m, exp_samples: []}
+
 - name: lasting trouble of each other kind
   interval: 1m
   input_series:

@@ -40,6 +40,13 @@ groups:
     annotations:
       summary: A rollout has finished no node for half an hour.
       description: "Set {{ $labels.set }} is waiting. Run: static-pod-operator status {{ $labels.set }}"
+  - alert: StaticPodCertificateExpiring
+    expr: (max without (instance, pod) (last_over_time(staticpod_set_certificate_warning_timestamp_seconds[2m])) > 0) <= time()
+    for: 3m
+    labels: {severity: warning}
+    annotations:
+      summary: A certificate that a static pod uses is about to expire.
+      description: "Set {{ $labels.set }} needs a new certificate. Run: static-pod-operator certs {{ $labels.set }}"
   - alert: StaticPodObjectDegraded
     expr: |
       max without (instance, pod, condition, status) (last_over_time(staticpod_object_condition{condition="Degraded", status="true"}[2m])) == 1

@@ -161,6 +161,10 @@ pub enum Refusal {
     EtcdUnreachable,
     /// The revision's etcd is too old for the data on the node.
     EtcdDowngrade,
+    /// The revision's API server could not read what is stored.
+    KeyInUse,
+    /// kubeadm did not renew the certificates.
+    RenewalFailed,
     /// The token has been voided.
     Superseded,
     /// The node is no longer as the permit assumed.
@@ -178,7 +182,7 @@ impl SetbackReason {
     pub(crate) fn is_preflight(&self) -> bool {
         use Refusal::{
             Ahead, DiskFull, Drifted, DuplicateManifest, EtcdDowngrade, ForeignManifest, HostPathMissing, ImageMissing,
-            NoPodSlot, NotAdmissible, OverlayUnfit,
+            KeyInUse, NoPodSlot, NotAdmissible, OverlayUnfit, RenewalFailed,
         };
         matches!(
             self,
@@ -194,6 +198,8 @@ impl SetbackReason {
                     | NoPodSlot
                     | OverlayUnfit
                     | EtcdDowngrade
+                    | KeyInUse
+                    | RenewalFailed
             )
         )
     }

@@ -105,6 +105,8 @@ pub const STATIC_PODS_DEGRADED: &str = "StaticPodsDegraded";
 pub const FALLBACK_DEGRADED: &str = "StaticPodFallbackRevisionDegraded";
 /// Someone has changed the set's files on a node.
 pub const DRIFT_DEGRADED: &str = "StaticPodDriftDegraded";
+/// A certificate that a pod uses is about to expire.
+pub const CERTIFICATES_DEGRADED: &str = "CertificatesDegraded";
 /// Old revisions could not be deleted.
 pub const PRUNE_CONTROLLER_DEGRADED: &str = "PruneControllerDegraded";
 /// A guard pod does not run.
@@ -153,6 +155,7 @@ pub(crate) mod urgent {
     pub const REVISION_FAILED: &str = "RevisionFailed";
     pub const NAME_TAKEN: &str = "NameTaken";
     pub const DRIFTED: &str = "Drifted";
+    pub const EXPIRING: &str = "Expiring";
     pub const TOO_MANY_NODES: &str = "TooManyNodes";
     pub const INPUT_FORBIDDEN: &str = "InputForbidden";
     pub const ROLLOUT_STUCK: &str = "RolloutStuck";
@@ -167,6 +170,7 @@ pub(crate) mod urgent {
         ROLLOUT_STUCK,
         TOO_MANY_NODES,
         DRIFTED,
+        EXPIRING,
         INVALID_INPUT,
         FORBIDDEN,
         NODE_REFUSED,

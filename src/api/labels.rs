@@ -26,6 +26,8 @@ pub const SEAL: &str = "staticpod.dev/seal";
 pub const BASE: &str = "staticpod.dev/base";
 /// Annotation on a mirror pod: changed to make the kubelet look at the pod again.
 pub const NUDGED: &str = "staticpod.dev/nudged";
+/// Annotation on a Secret with an `EncryptionConfiguration`: the key that `encryption rotate` has added, until it is done.
+pub const ROTATING: &str = "staticpod.dev/rotating";
 /// Label on a Machine: the ControlPlaneSet that has adopted or made it.
 pub const CONTROL_PLANE_SET: &str = "staticpod.dev/control-plane-set";
 /// Label on a Machine: the failure domain that it was made in.
@@ -58,7 +60,7 @@ pub enum Role {
     Audit,
     /// Writes a node's live volumes.
     Sync,
-    /// Reads a node's manifest for `adopt`.
+    /// Reads a node's manifest for `adopt`, or counts what each encryption key holds.
     Survey,
     /// Counts etcd's members, while they are not as many as the set's nodes.
     Census,

@@ -1,6 +1,7 @@
 //! The `StaticPodSet` resource and the vocabulary that the controller and the nodes share.
 
 mod attempt;
+mod certificates;
 pub mod conditions;
 mod control_plane;
 pub mod crd;
@@ -19,6 +20,7 @@ mod subject;
 mod time;
 
 pub use attempt::{Attempt, Finding, Phase, Refusal, Setback, SetbackReason, Silence};
+pub use certificates::{Certificate, CertificatePolicy, Certificates, Renewer};
 pub use conditions::{Condition, ConditionStatus};
 pub use control_plane::{
     ControlPlaneSet, ControlPlaneSetSpec, ControlPlaneSetStatus, ControlPlaneState, FailureDomain, MachineStatus,
@@ -38,9 +40,9 @@ pub use spec::{
     StaticPodSet, StaticPodSetSpec,
 };
 pub use status::{
-    Carriage, Departure, Desire, Drift, Edit, FailureOutcome, GuardRecord, Guarding, Installation, Lapse, LiveContent,
-    MOST_NODES, Membership, NodeStatus, Observation, Progress, Publication, Retention, Selection, StaticPodSetStatus,
-    Witness,
+    Agreement, Carriage, Departure, Desire, Drift, Edit, FailureOutcome, GuardRecord, Guarding, Installation, Lapse,
+    LiveContent, MOST_NODES, Membership, NodeStatus, Observation, Progress, Publication, Retention, Selection,
+    StaticPodSetStatus, Witness,
 };
 pub use subject::{Subject, SubjectKind};
 pub use time::Moment;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    ContentHash, EtcdPolicy, InputSpec, NodeName, NodeSelector, NodeStatus, Overlay, Override, Revision,
-    StaticPodSetStatus, Uid,
+    CertificatePolicy, ContentHash, EtcdPolicy, InputSpec, NodeName, NodeSelector, NodeStatus, Overlay, Override,
+    Revision, StaticPodSetStatus, Uid,
 };
 
 pub(super) const DEFAULT_NAMESPACE: &str = "kube-system";
@@ -87,6 +87,9 @@ pub struct StaticPodSetSpec {
     /// snapshot before its image changes and refuses a downgrade. Ignore treats it as any other pod.
     #[serde(default, skip_serializing_if = "EtcdPolicy::protects")]
     pub etcd: EtcdPolicy,
+    /// When the certificates that the pod uses are renewed, and what follows.
+    #[serde(default, skip_serializing_if = "CertificatePolicy::is_default")]
+    pub certificates: CertificatePolicy,
     /// Guard pods, which let a PodDisruptionBudget protect the static pods from drains.
     #[serde(default)]
     pub guard: Guard,

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Attempt, Condition, ContentHash, DriftPolicy, EtcdStatus, InputStatus, Moment, NodeName, Phase, Revision,
-    RolloutRecord, Token, Uid,
+    Attempt, Certificates, Condition, ContentHash, DriftPolicy, EtcdStatus, InputStatus, Moment, NodeName, Phase,
+    Revision, RolloutRecord, Token, Uid,
 };
 
 /// The most members that a set can have. Their entries must fit in one API object even when every node has failed.
@@ -258,6 +258,15 @@ pub struct Installation {
     /// Why the node's last swap had no trial, or no stand-in, though the set asks for them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_swap_caveat: Option<String>,
+    /// When the node last tried to renew its certificates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_renewal: Option<Moment>,
+    /// Whether the API server is between the two passes of a new encryption key: it reads that, and writes with the old.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub primed: bool,
+    /// For an API server: the last revision that it was found to be able to run beside, as to encryption keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agreement: Option<Agreement>,
     /// The `status.live.serial` that the node's live volumes have.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub live_serial: Option<i64>,
@@ -303,6 +312,19 @@ pub struct Installation {
     /// What went wrong, with the container's exit code and last log lines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_failed_message: Option<String>,
+}
+
+/// That a node's API server, and the one of a revision, can read what each other writes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(extend("x-kubernetes-map-type" = "atomic"))]
+pub struct Agreement {
+    /// That revision.
+    pub revision: Revision,
+    /// A salted hash of the keys that it has on this node.
+    pub keys: ContentHash,
+    /// Whether the node's keys change, so that it waits for every other to agree too.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub waiting: bool,
 }
 
 impl Installation {
@@ -391,6 +413,9 @@ pub struct Guarding {
     /// How the set's files on the node differ from what the operator left there.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drift: Option<Drift>,
+    /// The certificates that the pod uses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<Certificates>,
 }
 
 /// A change that someone else has made to the set's files on a node.

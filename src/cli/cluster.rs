@@ -22,10 +22,10 @@ const DEADLINE: Duration = Duration::from_secs(20);
 #[command(next_help_heading = "Cluster")]
 pub(super) struct Connection {
     /// The kubeconfig file; by default $KUBECONFIG, or ~/.kube/config
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, global = true, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context to use
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
 }
 
@@ -81,6 +81,17 @@ struct Unanswered {
 
 pub(super) fn is_forbidden(error: &(dyn Error + 'static)) -> bool {
     error.downcast_ref::<Unanswered>().is_some_and(|error| error.code == Some(403))
+}
+
+/// Whether the same request may succeed later.
+pub(super) fn is_passing(error: &(dyn Error + 'static)) -> bool {
+    error.downcast_ref::<Unanswered>().is_some_and(|error| matches!(error.code, None | Some(409 | 429 | 500..)))
+}
+
+/// Of `NAME` or `sps/NAME`.
+pub(super) fn set_name(given: &str) -> &str {
+    let is_sets = |kind: &str| ["sps", "staticpodset", "staticpodsets"].contains(&kind.to_lowercase().as_str());
+    given.rsplit_once('/').filter(|(kind, _)| is_sets(kind)).map_or(given, |(_, name)| name)
 }
 
 pub(super) async fn get_set(client: &Client, name: &str) -> Outcome<StaticPodSet> {

@@ -10,10 +10,10 @@ use kube::Api;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
 
-use super::cluster::{Connection, ask, get_set};
+use super::cluster::{Connection, ask, get_set, set_name};
 use super::view::status::RolloutState;
 use super::workload::Workload;
-use super::{Outcome, output, program, status, watch};
+use super::{Outcome, following, output, program, status, watch};
 use crate::api::conditions::KUBEADM_UPGRADEABLE;
 use crate::api::{ManagementState, StaticPodSet, labels};
 use crate::kubeadm::Component;
@@ -34,8 +34,7 @@ pub(super) struct Options {
 
 pub(super) async fn run(options: Options) -> Outcome {
     let client = options.target.connect().await?;
-    let name =
-        options.set.rsplit_once('/').filter(|(kind, _)| is_sets_kind(kind)).map_or(&*options.set, |(_, name)| name);
+    let name = set_name(&options.set);
     let set = get_set(&client, name).await?;
     let workload = Workload::Set(Box::new(set.clone()));
     if set.spec.eject_to.is_none() {
@@ -87,23 +86,10 @@ pub(super) async fn run(options: Options) -> Outcome {
     output::write(&crate::text::printable(&format!("{name} is ejected, and its set is deleted{files}\n")))
 }
 
-fn is_sets_kind(kind: &str) -> bool {
-    ["sps", "staticpodset", "staticpodsets"].contains(&kind.to_lowercase().as_str())
-}
-
 /// What would keep the ejection from some node, or make it lose something.
 fn obstacle(set: &StaticPodSet, force: bool) -> Option<String> {
-    let rollout = &set.spec.rollout;
-    let brakes = [
-        ("paused", rollout.paused),
-        ("maxUpdated", rollout.max_updated.is_some()),
-        ("skipNodes", !rollout.skip_nodes.is_empty()),
-        ("pinnedRevision", rollout.pinned_revision.is_some()),
-    ];
-    if set.spec.management_state != ManagementState::Managed {
-        return Some("set spec.managementState to Managed first".into());
-    } else if let Some((field, _)) = brakes.iter().find(|(_, is_on)| *is_on) {
-        return Some(format!("spec.rollout.{field} would hold nodes back; unset it first"));
+    if let Some(brake) = following::brake(set) {
+        return Some(brake);
     }
     let losses = set.status().condition(KUBEADM_UPGRADEABLE).filter(|said| !said.is_true() && !force)?;
     Some(format!(

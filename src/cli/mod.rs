@@ -3,11 +3,14 @@
 pub mod adopt;
 mod applying;
 mod bundle;
+mod certs;
 mod cluster;
 mod diff;
 mod eject;
+mod encryption;
 mod errand;
 mod files;
+mod following;
 mod gather;
 mod history;
 mod lint;
@@ -82,6 +85,10 @@ enum Command {
     Eject(eject::Options),
     /// Try another version of Kubernetes beside the control plane, before `kubeadm upgrade`; exits with 1 if it fails
     UpgradeCheck(upgrade_check::Options),
+    /// List the certificates that the pods use, with their expiry, or renew them
+    Certs(certs::Options),
+    /// Show or rotate the keys that kube-apiserver encrypts stored objects with
+    Encryption(encryption::Options),
     /// Check files with the operator's own checks, and no cluster; exits with 1 if they have errors
     Lint(lint::Options),
     /// Show the manifest and files that a node would get, or write them out for a node that has no API yet
@@ -162,6 +169,8 @@ fn dispatch(command: Command) -> Outcome<ExitCode> {
         Command::Adopt(options) => runtime()?.block_on(adopt::run(options))?,
         Command::Eject(options) => runtime()?.block_on(eject::run(options))?,
         Command::UpgradeCheck(options) => runtime()?.block_on(upgrade_check::run(options))?,
+        Command::Certs(options) => runtime()?.block_on(certs::run(options))?,
+        Command::Encryption(options) => runtime()?.block_on(encryption::run(options))?,
         Command::Diff(options) => return Ok(u8::from(runtime()?.block_on(diff::run(options))?).into()),
         Command::Run(options) => runtime()?.block_on(async { Outcome::Ok(runtime::run(options, terminated()?).await?) })?,
         Command::Node(command) => node::run(command)?,

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Outcome, worker};
 use crate::api::{ContentHash, Paths};
-use crate::node::linux::{Linux, LinuxDisk};
+use crate::node::linux::{Linux, LinuxDisk, jail};
 use crate::node::tasks::{self, RestoreOptions};
 use crate::node::{Disk, Layout, Node, NodeState, SetFiles, SwapPhase};
 use crate::protocol::Standing;
@@ -38,6 +38,9 @@ pub(super) enum Command {
     /// Copy this program
     #[command(hide = true)]
     CopySelf { to: PathBuf },
+    /// Run a program of the node's, on copies of kubeadm's files
+    #[command(hide = true)]
+    Jail { program: String, words: Vec<String> },
 }
 
 #[derive(clap::Args)]
@@ -57,6 +60,7 @@ pub(super) fn run(command: Command) -> Outcome {
             [set] => place.with_node(set, |node| restore(node, options)),
             sets => Err(format!("name the set to restore: {}", sets.join(", ")).into()),
         },
+        Command::Jail { program, words } => Ok(jail::enter(&program, &words)?),
         Command::Work => worker::work(),
         Command::Check => worker::check(),
         Command::CopySelf { to } => Ok(std::fs::copy(std::env::current_exe()?, to).map(drop)?),
@@ -88,8 +92,7 @@ impl Place {
     }
 
     fn with_node(&self, set: &str, work: impl FnOnce(&Node) -> Outcome) -> Outcome {
-        let mut layout =
-            Layout { set: set.into(), manifests: PathBuf::new(), resources: self.path(&self.resource_dir) };
+        let mut layout = Layout { resources: self.path(&self.resource_dir), ..Layout::in_pod(set) };
         let path = layout.state().display().to_string();
         let bytes = std::fs::read(&path).map_err(|error| format!("cannot read {path}, which takes root: {error}"))?;
         let site =

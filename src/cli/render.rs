@@ -296,7 +296,7 @@ fn write_out(root: &Path, Product { paths, rendered, live, shared }: &Product) -
         std::fs::create_dir_all(directory)
             .map_err(|error| format!("cannot create {}: {error}", directory.display()))?;
     }
-    let layout = Layout { set: rendered.content.document.name.clone(), manifests, resources };
+    let layout = Layout { manifests, resources, ..Layout::in_pod(&rendered.content.document.name) };
     let (manifest, home) = (layout.manifest(), layout.home());
     let has_group = !rendered.pod["spec"]["securityContext"]["fsGroup"].is_null();
     let hint = if has_group { "; giving files the pod's fsGroup takes root" } else { "" };

@@ -6,7 +6,7 @@ use super::cluster::Connection;
 use super::view::history::Fate;
 use super::view::status::RolloutState;
 use super::workload::{self, Workload};
-use super::{Outcome, history, output, program};
+use super::{Outcome, encryption, history, output, program};
 use crate::api::conditions::REVISION_CONTROLLER_DEGRADED;
 use crate::api::{ManagementState, Moment, NodeStatus, Refusal, Revision, SetbackReason, StaticPodSet};
 
@@ -49,7 +49,7 @@ pub(super) async fn rollback(options: Rollback) -> Outcome {
     let to = options.to.or_else(|| ledger.last_good(&kept));
     let to =
         to.ok_or(format!("{name} keeps no other revision that completed; see its history, and choose with --to"))?;
-    history::content(&kept, to)?;
+    let content = history::content(&kept, to)?;
     // An edit that is refused, or only a moment old, has made no revision. What is to be undone may be that edit,
     // and then the latest revision is the good one.
     if let (None, Some(latest)) = (options.to, ledger.latest)
@@ -72,6 +72,11 @@ pub(super) async fn rollback(options: Rollback) -> Outcome {
         }
         if ledger.outcome(to) == Fate::Failed {
             return Err(format!("revision {to} failed; pass --force to go to it all the same").into());
+        }
+        if let Workload::Set(set) = &workload
+            && let Some(loss) = encryption::loss(&client, set, &kept, content).await
+        {
+            return Err(format!("revision {to} {loss}").into());
         }
     }
     workload.edit(&client, workload.pin(Some(to))).await?;

@@ -7,6 +7,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{ListParams, LogParams};
 use kube::{Api, Client};
+use serde::de::DeserializeOwned;
 
 use super::Outcome;
 use super::cluster::{OPERATOR, ask};
@@ -77,15 +78,25 @@ impl Surveyor<'_> {
     }
 
     async fn one(&self, node: &NodeView) -> Outcome<Survey> {
-        let (doing, site) =
-            (format!("read the manifests on {}", node.name), site(self.name, self.namespace, node, self.paths));
-        let reader = pod::for_order("", &Order { site, task: Task::Survey }, &self.image);
-        let errand = Errand { client: self.client, node, doing: &doing, patience: PATIENCE };
+        self.ask(node, Task::Survey, &format!("read the manifests on {}", node.name), PATIENCE).await
+    }
+
+    /// For a task that prints its answer.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        node: &NodeView,
+        task: Task,
+        doing: &str,
+        patience: Duration,
+    ) -> Outcome<T> {
+        let site = site(self.name, self.namespace, node, self.paths);
+        let reader = pod::for_order("", &Order { site, task }, &self.image);
+        let errand = Errand { client: self.client, node, doing, patience };
         let read = async |pods: &Api<Pod>, name: &str, ending: Ending| {
             if !ending.succeeded {
                 return Err(format!("cannot {doing}: {}", ending.message).into());
             }
-            let log = ask(&doing, pods.logs(name, &LogParams::default())).await?;
+            let log = ask(doing, pods.logs(name, &LogParams::default())).await?;
             Ok(serde_json::from_str(&log).map_err(|error| format!("cannot {doing}: {error}"))?)
         };
         errand.run(reader, read).await

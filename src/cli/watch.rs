@@ -17,7 +17,7 @@ const SLOWEST: Duration = Duration::from_secs(2);
 /// A large rollout changes its set far more often than anyone can read.
 const FASTEST: Duration = Duration::from_millis(200);
 /// A refusal may be about an input that has just been corrected. It counts once it has stood this long.
-const SECOND_THOUGHTS: Duration = Duration::from_secs(5);
+pub(super) const SECOND_THOUGHTS: Duration = Duration::from_secs(5);
 /// With the headline, header and footers, a frame fits the smallest usual terminal.
 const MOST_ROWS: usize = 16;
 

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 use super::Outcome;
 use crate::node::linux::{Linux, LinuxDisk, LinuxSwitchboard};
 use crate::node::tasks::{self, Auditor, Checker, Usher, Watchdog};
-use crate::node::{Error, Layout, Node};
+use crate::node::{Error, Layout, Node, keys};
 use crate::protocol::{FormatError, Order, Report, Task, pod};
 use crate::revision::Content;
 
@@ -70,6 +70,7 @@ pub(super) fn work() -> Outcome {
             report(repeat(WATCHDOG_PACE, || checker.tick(node, order)))
         }
         Task::Tidy(file) => Ok(persist(TIDY_PACE, || tasks::tidy(node, file))?),
+        Task::CountKeys => Ok(serde_json::to_writer(std::io::stdout(), &keys::census(node)?)?),
         Task::Survey => Ok(serde_json::to_writer(std::io::stdout(), &tasks::survey(node)?)?),
     })?
 }

@@ -125,7 +125,7 @@ pub(super) async fn chosen(client: &Client, given: Option<&str>) -> Outcome<Vec<
 }
 
 /// The object may be missing, or its whole kind.
-async fn unless_missing<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<Option<T>> {
+pub(super) async fn unless_missing<T>(request: impl Future<Output = kube::Result<T>>) -> kube::Result<Option<T>> {
     match request.await {
         Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
         other => other.map(Some),

@@ -66,6 +66,13 @@ impl Config {
         yaml::write(&self.0)
     }
 
+    /// The settings that bear on a renewed certificate, as a configuration of their own.
+    pub fn for_renewal(&self) -> Value {
+        let fields = ["kubernetesVersion", "encryptionAlgorithm", "certificateValidityPeriod"];
+        let given = fields.into_iter().filter_map(|field| Some((field, self.0.get(field)?.clone())));
+        given.chain([("apiVersion", API_VERSION.into()), ("kind", "ClusterConfiguration".into())]).collect()
+    }
+
     /// False for an etcd that is external.
     pub fn writes(&self, component: Component) -> bool {
         component != Component::Etcd || self.section(component).is_object()

@@ -76,6 +76,11 @@ impl RunningPods {
         Examiner::new(Standard::Serving).examine(host, manifest, self, CHECK_LIMIT).map(drop)
     }
 
+    /// How long the oldest of the pod's own running containers has run.
+    pub fn age(&self) -> Option<Duration> {
+        self.own.iter().flat_map(Sandbox::running).map(|container| container.age).max()
+    }
+
     pub fn is_another_running(&self) -> bool {
         self.others.iter().any(Sandbox::is_running)
     }

@@ -1,5 +1,6 @@
 //! Everything about a node that is not our files: its container runtime, kubelet, clock and neighbours.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,13 @@ pub trait Host {
     fn path_kind(&self, path: &str) -> Option<PathKind>;
     /// A file of the node, with links followed as the node would follow them.
     fn read_file(&self, path: &str) -> Option<Vec<u8>>;
+    /// `None` unless it is a regular file.
+    fn file_facts(&self, path: &str) -> Option<FileFacts>;
+    /// Up to `most` of the names in a directory of the node, sorted.
+    fn list_directory(&self, path: &str, most: usize) -> Vec<String>;
+    /// Runs the node's `program` once with each of `calls`, where kubeadm's directory has only `files`. Returns those as
+    /// it leaves them, or its own words if it fails.
+    fn run_kubeadm(&self, program: &str, calls: &[Vec<String>], files: Files) -> Result<Files, String>;
     /// The content of the private files at or below these paths. `None` if there may be more than it could read.
     fn private_files(&self, paths: &[String]) -> Option<Vec<Vec<u8>>>;
     /// The peers that accept a connection on none of `ports`, or, if there are none, on their kubelet's.
@@ -96,6 +104,19 @@ pub enum ContainerState {
     Starting,
     Running,
     Exited,
+}
+
+/// By their paths in kubeadm's directory.
+pub type Files = BTreeMap<String, Vec<u8>>;
+
+/// An age is `Duration::MAX` if its time lies ahead, as after the clock was set back.
+#[derive(Clone, Copy, Debug)]
+pub struct FileFacts {
+    pub bytes: u64,
+    /// How long ago it was written, by its own word, which a copy may have kept.
+    pub written: Duration,
+    /// How long ago anything about it changed, even its mode.
+    pub changed: Duration,
 }
 
 /// In bytes.

@@ -12,6 +12,7 @@
 //! <resourceDir>/<set>/<hash>/                 pod.json, revision.json, volumes/<volume>/<path>
 //! <resourceDir>/<set>/live/<volume>/          the live volumes
 //! <resourceDir>/<set>/snapshots/              etcd's, from before its image changed
+//! <resourceDir>/<set>/renewal/                during a renewal: old/ and new/, with certificates and their keys
 //! ```
 
 use std::path::PathBuf;
@@ -20,24 +21,35 @@ use crate::api::labels::Role;
 use crate::api::{ContentHash, Token};
 use crate::protocol::{Site, pod};
 
-/// The node's two directories, as some process finds them.
+/// The node's directories, as some process finds them.
 #[derive(Clone, Debug)]
 pub struct Layout {
     pub set: String,
     pub manifests: PathBuf,
     pub resources: PathBuf,
+    /// kubeadm's, which only a pod that renews certificates has.
+    pub kubernetes: PathBuf,
 }
 
 impl Layout {
     /// As one of the operator's pods has them mounted.
     pub fn in_pod(set: &str) -> Self {
-        Self { set: set.into(), manifests: pod::MANIFESTS.into(), resources: pod::RESOURCES.into() }
+        Self {
+            set: set.into(),
+            manifests: pod::MANIFESTS.into(),
+            resources: pod::RESOURCES.into(),
+            kubernetes: pod::KUBERNETES.into(),
+        }
     }
 
     /// As the node itself has them, which is how manifests and messages name them.
     pub(super) fn on_node(site: &Site) -> Self {
         let paths = &site.paths;
-        Self { set: site.set.clone(), manifests: (&paths.manifest_dir).into(), resources: (&paths.resource_dir).into() }
+        Self {
+            manifests: (&paths.manifest_dir).into(),
+            resources: (&paths.resource_dir).into(),
+            ..Self::in_pod(&site.set)
+        }
     }
 
     /// The manifest's name, unless it was adopted under another.
@@ -63,6 +75,10 @@ impl Layout {
 
     pub fn snapshots(&self) -> PathBuf {
         self.home().join("snapshots")
+    }
+
+    pub(super) fn renewal(&self) -> PathBuf {
+        self.home().join("renewal")
     }
 
     pub fn directory(&self, hash: &ContentHash) -> PathBuf {

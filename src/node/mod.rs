@@ -5,11 +5,14 @@
 //! The [`tasks`] are state machines over two traits, [`Disk`] and [`Host`], so that the same code runs on
 //! [`linux`] and in the simulator.
 
+mod certificates;
 mod directories;
 mod disk;
 pub mod etcd;
 mod health;
 mod host;
+mod invocation;
+pub mod keys;
 mod last_words;
 mod layout;
 mod lineage;
@@ -25,7 +28,7 @@ mod state;
 pub mod tasks;
 
 pub use disk::{Access, Disk, Lock};
-pub use host::{BootTime, Container, ContainerState, Host, LastWords, Memory, PathKind, Sandbox};
+pub use host::{BootTime, Container, ContainerState, FileFacts, Files, Host, LastWords, Memory, PathKind, Sandbox};
 pub use layout::Layout;
 pub use lineage::Lineage;
 use record::Saved;
@@ -119,4 +122,8 @@ pub enum Error {
     Downgrade(crate::manifest::Downgrade),
     #[error("cannot restore that manifest: {0}; restore a snapshot of the older release into the data directory first")]
     EtcdDowngrade(String),
+    #[error("that manifest {0}; add --force to restore it all the same")]
+    KeyInUse(String),
+    #[error("cannot count the stored objects: {0}")]
+    Count(String),
 }

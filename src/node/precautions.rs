@@ -6,14 +6,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::{Error, Layout, Node, Saved, SetFiles};
+use super::{Error, Layout, Node, Saved, SetFiles, keys};
 use crate::manifest::{Manifest, Ownership};
 use crate::protocol::pod;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Precautions {
-    /// What stands in for the last good manifest, if that would need a registry or get another image than it had.
+    /// What stands in for the last good manifest, if that would need a registry, or get another image or key than it had.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) way_back: Option<Saved>,
     /// The images that only the way back needs, and that the kubelet could therefore collect during the swap.
@@ -34,6 +34,7 @@ impl Precautions {
         let Some((good, manifest)) = good.zip(good.and_then(Saved::manifest)) else { return Ok(Self::default()) };
         let moved = moved_images(node, &manifest)?;
         let local = manifest.without_registry(|container| Some(moved.iter().find(|it| it.0 == container)?.1.clone()));
+        let local = keys::faithful(node, files, local, new)?;
         let images: BTreeSet<&str> = local.images().map(|(image, _)| image).collect();
         let images = images.into_iter().filter(|kept| new.images().all(|(image, _)| image != *kept)).map(String::from);
         let text = || match (manifest.ownership(&node.site.set), manifest.token()) {

@@ -9,7 +9,7 @@ use super::directories::Directories;
 use super::disk::At;
 use super::record::Saved;
 use super::state::{Swap, SwapPhase};
-use super::{Error, Layout, Lock, Node, NodeState};
+use super::{Error, Layout, Lock, Node, NodeState, keys};
 use crate::api::labels::Role;
 use crate::api::{ContentHash, FailureOutcome, Token, digest};
 use crate::manifest::{Manifest, ManifestFile, Ownership};
@@ -95,7 +95,9 @@ impl<'a> SetFiles<'a> {
             self.directories().create_home()?;
             self.state.site = Some(site.clone());
             self.write_state()?;
-            self.stored = self.state.clone();
+            if std::mem::replace(&mut self.stored, self.state.clone()).is_renewing() && !self.state.is_renewing() {
+                disk.remove_synced(&layout.renewal())?;
+            }
         }
         if self.state.watched().next().is_none() {
             disk.remove(&layout.reserve()).at("remove", &layout.reserve())?;
@@ -111,7 +113,13 @@ impl<'a> SetFiles<'a> {
             let order = |task: fn(Token) -> Task| Order { site: site.clone(), task: task(swap.token.clone()) };
             let (name, image) = (layout.helper(Role::Watchdog, &swap.token), &swap.gate.image);
             let (parents, images) = (swap.precautions.parents(), &swap.precautions.images);
-            keep(&name, &|| json!(pod::for_watch(&name, &order(Task::Watch), image, &parents, images)))?;
+            keep(&name, &|| {
+                let mut watchdog = pod::for_watch(&name, &order(Task::Watch), image, &parents, images);
+                if swap.renewal.is_some() {
+                    pod::open_certificates(&mut watchdog);
+                }
+                json!(watchdog)
+            })?;
             // Only a watchdog that runs is sure to take it away again.
             let is_unwatched = self.state.staged.as_ref().is_some_and(|it| it.token == swap.token && !it.watched);
             if let Some(double) = swap.rehearsal.running().filter(|_| !is_unwatched) {
@@ -148,14 +156,15 @@ impl<'a> SetFiles<'a> {
         let adopted = matches!(self.ownership(), Some(Ownership::Adopted(_)));
         let shared = self.current_hash().and_then(|hash| self.state.shared.get(hash)).cloned();
         Ok(Report {
-            outcome,
             standing: Some(self.standing()),
             proven,
             failure: self.state.failure(),
             adopted,
             shared,
-            etcd: None,
             caveat: self.state.swap.as_ref().and_then(|swap| swap.rehearsal.caveat()),
+            renewed: self.state.renewed,
+            primed: self.manifest().is_some_and(keys::is_primed),
+            ..Report::bare(outcome)
         })
     }
 

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::BootTime;
+use super::certificates::renewal::Renewal;
 use super::etcd::EtcdRecord;
+use super::keys::Remembered;
 use super::lineage::Lineage;
 use super::precautions::Precautions;
 use super::record::ManifestRecord;
 use super::rehearsal::Rehearsal;
-use crate::api::{ContentHash, Edit, FailureOutcome, Revision, Token, Uid};
+use crate::api::{ContentHash, Edit, FailureOutcome, Moment, Revision, Token, Uid};
 use crate::protocol::{Failure, FormatError, HealthGate, Latest, Site, Target, read_stamped, stamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -39,6 +41,12 @@ pub struct NodeState {
     pub live_files: BTreeMap<String, String>,
     #[serde(skip_serializing_if = "EtcdRecord::is_empty")]
     pub etcd: EtcdRecord,
+    /// The time in the last order to renew certificates that the node has acted on, whatever came of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewed: Option<Moment>,
+    /// The names and digests of the keys that the API server started with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub keyring: Option<Remembered>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +67,11 @@ pub struct Staged {
     /// Since when the commit has found the node's etcd without a quorum.
     #[serde(default, rename = "adriftSince", skip_serializing_if = "Option::is_none")]
     pub adrift_since: Option<BootTime>,
+    /// Whether the pod is to restart even if the manifest has the target already.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restarts: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -85,6 +98,9 @@ pub struct Swap {
     /// Whether the pod that is being replaced was a member of an etcd, and had caught up.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_current: bool,
+    /// The certificates that it puts in place, until its verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -126,7 +142,13 @@ impl NodeState {
     pub(super) fn begin_swap(&mut self) {
         let Some(mut swap) = self.staged.take().and_then(|staged| staged.armed) else { return };
         self.record.swapped(swap.gate.may_fall_back, swap.precautions.way_back.take().as_ref());
+        self.renewed = self.renewed.max(swap.renewal.as_ref().map(|renewal| renewal.time));
         self.swap = Some(swap);
+    }
+
+    /// Whether the files of a renewal are needed.
+    pub(super) fn is_renewing(&self) -> bool {
+        self.in_flight().is_some_and(|swap| swap.renewal.is_some()) || self.staged.iter().any(|it| it.renewal.is_some())
     }
 
     pub(super) fn set_phase(&mut self, phase: SwapPhase) {
@@ -135,6 +157,7 @@ impl NodeState {
         }
         if let (None, Some(swap)) = (self.in_flight().map(drop), &mut self.swap) {
             swap.rehearsal.end();
+            swap.renewal = None;
         }
     }
 

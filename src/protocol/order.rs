@@ -6,7 +6,9 @@ use std::net::{IpAddr, SocketAddr};
 use serde::{Deserialize, Serialize};
 
 use super::{FormatError, read_stamped, stamp};
-use crate::api::{Adoption, ContentHash, Edit, EtcdPolicy, Moment, NodeName, Paths, Revision, Token, Uid};
+use crate::api::{
+    Adoption, Certificates, ContentHash, Edit, EtcdPolicy, Moment, NodeName, Paths, Revision, Token, Uid,
+};
 use crate::kubeadm::Config;
 use crate::manifest::Facts;
 
@@ -32,7 +34,7 @@ pub struct Order {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Task {
-    Stage(Stage),
+    Stage(Box<Stage>),
     Commit(Commit),
     Watch(Token),
     Prune(Prune),
@@ -42,6 +44,8 @@ pub enum Task {
     Sync(SyncOrder),
     Survey,
     Census(Census),
+    /// Counts the objects that each of the API server's encryption keys holds.
+    CountKeys,
     /// Beside the stand-in of this swap: leads the node's connections to it.
     Usher(Token),
     UpgradeCheck(UpgradeCheck),
@@ -81,6 +85,12 @@ pub struct Audit {
     /// In a large set, the bytes that the status has room for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub longest_message: Option<usize>,
+    /// As last reported, which is how a change since then is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<Certificates>,
+    /// Whether they are to be reported even if they are the same.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recheck: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -134,6 +144,26 @@ pub struct Payload {
     pub etcd: EtcdPolicy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub latest: Option<Latest>,
+    /// The certificates for which the pod is to restart, unless it has since they changed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outdated: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal: Option<Renewal>,
+    /// Whether some other node has yet to agree to the revision's encryption keys.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_agreement: bool,
+    /// The hashes of the keys that the others have agreed to.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub peer_keys: BTreeSet<ContentHash>,
+}
+
+/// Has the node's kubeadm renew the pod's certificates.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Renewal {
+    /// The node reports this as the time of its last renewal.
+    pub time: Moment,
+    /// Says how long a certificate lasts, and what kind of key it has.
+    pub config: Option<Config>,
 }
 
 /// How far the set's history goes in the API server. Restoring etcd takes that back, and its numbers are then used again.
@@ -164,6 +194,9 @@ pub struct Commit {
     pub token: Token,
     pub permit: Permit,
     pub gate: HealthGate,
+    /// Whether it may put renewed certificates in place.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub renews: bool,
     /// How many pods the kubelet takes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub most_pods: Option<usize>,

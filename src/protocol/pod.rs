@@ -27,6 +27,10 @@ pub const RESOURCES: &str = "/node/resources";
 pub const EJECTED: &str = "/node/ejected";
 /// Has a watchdog's `parents`, each under its index.
 pub const PARENTS: &str = "/node/parents";
+/// kubeadm's directory. A pod that changes it has it at the same path, so that links in it hold.
+pub const KUBERNETES: &str = "/etc/kubernetes";
+/// The root that kubeadm runs in: the node's, read-only, with an empty [`KUBERNETES`] in memory.
+pub const JAIL: &str = "/jail";
 /// The binary's place in the image.
 const PROGRAM: &str = "/static-pod-operator";
 /// Its place in a container of any other image.
@@ -45,7 +49,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
         Task::Guard {} => Role::Guard,
         Task::Audit(_) => Role::Audit,
         Task::Sync(_) => Role::Sync,
-        Task::Survey => Role::Survey,
+        Task::Survey | Task::CountKeys => Role::Survey,
         Task::Census(_) => Role::Census,
         Task::Usher(_) => Role::StandIn,
         Task::UpgradeCheck(_) => Role::Check,
@@ -53,6 +57,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
     };
     let mut capabilities = words(&["CHOWN", "DAC_OVERRIDE", "FOWNER"]);
     capabilities.extend((role == Role::StandIn).then(|| "NET_ADMIN".into()));
+    capabilities.extend(runs_kubeadm(&order.task).then(|| "SYS_CHROOT".into()));
     let (volumes, mounts) = volumes(order, matches!(role, Role::Guard | Role::Audit | Role::Survey | Role::Census));
     let worker = Container {
         env: Some(vec![EnvVar { name: Order::VARIABLE.into(), value: Some(order.encode()), value_from: None }]),
@@ -93,7 +98,27 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
         }
         _ => {}
     }
-    pod(name, &order.site, role, spec)
+    let mut pod = pod(name, &order.site, role, spec);
+    if matches!(&order.task, Task::Commit(commit) if commit.renews) {
+        open_certificates(&mut pod);
+    }
+    pod
+}
+
+fn runs_kubeadm(task: &Task) -> bool {
+    matches!(task, Task::Stage(stage) if stage.payload.as_ref().is_some_and(|payload| payload.renewal.is_some()))
+}
+
+/// Lets a task's pod write in kubeadm's directory.
+pub fn open_certificates(pod: &mut Pod) {
+    open(pod.spec.get_or_insert_default(), "kubernetes", KUBERNETES, KUBERNETES);
+}
+
+fn open(spec: &mut PodSpec, name: &str, at: &str, path: &str) {
+    let (volume, mount) = mounted(name, at, None);
+    let source = HostPathVolumeSource { path: path.into(), type_: None };
+    spec.volumes.get_or_insert_default().push(Volume { host_path: Some(source), ..volume });
+    spec.containers[0].volume_mounts.get_or_insert_default().push(mount);
 }
 
 /// The watchdog's pod. It can write in the node's directories `parents`, and holds `images` in use, which keeps the
@@ -102,10 +127,7 @@ pub fn for_watch(name: &str, order: &Order, image: &str, parents: &[&str], image
     let mut pod = for_order(name, order, image);
     let spec = pod.spec.get_or_insert_default();
     for (index, parent) in parents.iter().enumerate() {
-        let (volume, mount) = mounted(&format!("parent-{index}"), &format!("{PARENTS}/{index}"), None);
-        let source = HostPathVolumeSource { path: (*parent).into(), type_: None };
-        spec.volumes.get_or_insert_default().push(Volume { host_path: Some(source), ..volume });
-        spec.containers[0].volume_mounts.get_or_insert_default().push(mount);
+        open(spec, &format!("parent-{index}"), &format!("{PARENTS}/{index}"), parent);
     }
     if !images.is_empty() {
         add_idlers(spec, images.iter().enumerate().map(|(index, kept)| idler(index, kept)), image);
@@ -175,8 +197,7 @@ fn idler(index: usize, image: &str) -> Container {
 
 /// With the copy that they run, which is in memory because the disk may be full.
 fn add_idlers(spec: &mut PodSpec, idlers: impl Iterator<Item = Container>, image: &str) {
-    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: None };
-    spec.volumes.get_or_insert_default().push(Volume { empty_dir: Some(source), ..mounted("program", "", None).0 });
+    spec.volumes.get_or_insert_default().push(in_memory("program", "").0);
     let command = Some(words(&[PROGRAM, "node", "copy-self", COPY]));
     spec.init_containers = Some(vec![Container { name: "staticpod-copy".into(), command, ..idler(0, image) }]);
     spec.containers.extend(idlers);
@@ -195,9 +216,13 @@ fn volumes(Order { site, task }: &Order, read_only: bool) -> (Vec<Volume>, Vec<V
         (Volume { host_path: Some(source), ..volume }, mount)
     };
     let directory = |name, at, path| of_node(mounted(name, at, Some(read_only)), path, Some("DirectoryOrCreate"));
-    let mut root = of_node(mounted("host", HOST, Some(true)), "/", None);
-    // Without propagation this pod would keep other pods' volumes mounted after they end.
-    root.1.mount_propagation = Some("HostToContainer".into());
+    let root = |name, at| {
+        let mut root = of_node(mounted(name, at, Some(true)), "/", None);
+        // Without propagation this pod would keep other pods' volumes mounted after they end.
+        root.1.mount_propagation = Some("HostToContainer".into());
+        root
+    };
+    let jail = runs_kubeadm(task).then(|| [root("jail", JAIL), in_memory("copies", &format!("{JAIL}{KUBERNETES}"))]);
     let payload = if let Task::Stage(stage) = task { stage.payload.as_ref() } else { None };
     let ejected =
         payload.and_then(|payload| payload.eject_to.as_deref()).map(|path| directory("ejected", EJECTED, path));
@@ -213,7 +238,14 @@ fn volumes(Order { site, task }: &Order, read_only: bool) -> (Vec<Volume>, Vec<V
     });
     let manifests = directory("manifests", MANIFESTS, &site.paths.manifest_dir);
     let resources = directory("resources", RESOURCES, &site.paths.resource_dir);
-    [root, manifests, resources].into_iter().chain(secret).chain(ejected).unzip()
+    let optional = secret.into_iter().chain(ejected).chain(jail.into_iter().flatten());
+    [root("host", HOST), manifests, resources].into_iter().chain(optional).unzip()
+}
+
+fn in_memory(name: &str, at: &str) -> (Volume, VolumeMount) {
+    let (volume, mount) = mounted(name, at, None);
+    let source = EmptyDirVolumeSource { medium: Some("Memory".into()), size_limit: None };
+    (Volume { empty_dir: Some(source), ..volume }, mount)
 }
 
 /// A volume that has yet to be given a source, and its mount.

@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{FormatError, Target, Trial, read_stamped, stamp};
-use crate::api::{ContentHash, Drift, FailureOutcome, Finding, NodeName, Refusal, Token, Uid};
+use crate::api::{
+    Agreement, Certificates, ContentHash, Drift, FailureOutcome, Finding, Moment, NodeName, Refusal, Token, Uid,
+};
 use crate::text;
 
 /// A report names at most this many silent peers. A full list means that any peer may be silent.
@@ -29,6 +31,17 @@ pub struct Report {
     /// What the node's last swap had to do without, and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub caveat: Option<String>,
+    /// Only an audit reports them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub certificates: Option<Certificates>,
+    /// The time in the last order to renew them that the node has acted on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewed: Option<Moment>,
+    /// Whether the manifest is the first pass of a new encryption key, and no revision's own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub primed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agreement: Option<Agreement>,
 }
 
 /// What an upgrade check has found.
@@ -154,6 +167,10 @@ impl Report {
             shared: None,
             etcd: None,
             caveat: None,
+            certificates: None,
+            renewed: None,
+            primed: false,
+            agreement: None,
         }
     }
 

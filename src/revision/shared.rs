@@ -6,11 +6,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::volumes::SECRET_VARS;
 use super::{Content, Document, File, Rendered, Salt};
-use crate::api::ContentHash;
+use crate::api::{ContentHash, digest};
 
 impl Document {
     /// The copy's name, for a revision that has not been rendered. `None` if there is to be no copy.
@@ -44,6 +44,26 @@ impl Document {
 }
 
 impl Rendered {
+    /// A directory of this name that has `pod`, and one file that is no part of the revision.
+    #[must_use]
+    pub fn with_only(&self, name: ContentHash, pod: Value, [volume, path]: [&str; 2], secret: Vec<u8>) -> Self {
+        let file = File {
+            volume: volume.into(),
+            path: path.into(),
+            // As a Secret's. Only root can reach it on the node.
+            mode: 0o644,
+            secret: true,
+            digest: digest(&secret),
+            variant: None,
+            expand: false,
+            references: BTreeSet::new(),
+        };
+        let mut only = Self { pod, ..self.shared_as(name) };
+        only.content.blobs = [(file.digest.clone(), secret)].into();
+        (only.content.document.volumes, only.content.document.files) = ([volume.into()].into(), vec![file]);
+        only
+    }
+
     /// Its files alone, as a directory of this name.
     #[must_use]
     pub fn shared_as(&self, name: ContentHash) -> Self {

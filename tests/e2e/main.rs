@@ -5,6 +5,7 @@
 mod adoption;
 mod budget;
 mod crowding;
+mod custody;
 mod drains;
 mod drift;
 mod etcd;

@@ -64,7 +64,7 @@ fn files_change_together_and_never_go_back() {
     let set = set(&spec);
     let (site, layout) = (
         site(&set, &node(1)),
-        Layout { set: "web".into(), manifests: root.path().into(), resources: root.path().into() },
+        Layout { manifests: root.path().into(), resources: root.path().into(), ..Layout::in_pod("web") },
     );
     let disk = Observed { volume: layout.live().join("tls"), seen: RefCell::default() };
     let node = Node { site: &site, layout, disk: &disk, host: &Linux::new(&site, root.path()).unwrap() };

@@ -8,7 +8,7 @@ use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Moment, Uid};
 use static_pod_operator::kinds::static_pod_set::{Ending, PodView};
 use static_pod_operator::node::{Error, tasks};
-use static_pod_operator::protocol::{Order, Outcome, Report, Stage, Standing, Task};
+use static_pod_operator::protocol::{Order, Outcome, Report, Standing, Task};
 use static_pod_operator::revision::{Content, InputKind, InputRef, revision_secret};
 
 use crate::api::Kind;
@@ -184,7 +184,9 @@ impl Kubelet {
             let containers = spec["spec"]["containers"].as_array().unwrap();
             let images = containers.iter().map(|container| container["image"].as_str().unwrap().into()).collect();
             let mut content = None;
-            if let Some(Order { site, task: Task::Stage(Stage { payload: Some(payload), .. }) }) = &order {
+            if let Some(Order { site, task: Task::Stage(stage) }) = &order
+                && let Some(payload) = &stage.payload
+            {
                 let name = revision_secret(&site.set, payload.target.revision);
                 // The pod waits for its volume.
                 let Some(secret) = cluster.api.read(&InputRef { kind: InputKind::Secret, name }) else { continue };

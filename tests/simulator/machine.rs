@@ -14,7 +14,8 @@ use static_pod_operator::manifest::Probe;
 use static_pod_operator::node::etcd::EtcdHost;
 use static_pod_operator::node::tasks::Watchdog;
 use static_pod_operator::node::{
-    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Memory, Node, NodeState, PathKind, Sandbox,
+    BootTime, Container, ContainerState, Error, FileFacts, Files, Host, LastWords, Layout, Memory, Node, NodeState,
+    PathKind, Sandbox,
 };
 use static_pod_operator::protocol::{Order, Peer, Site, Task};
 use static_pod_operator::revision::Document;
@@ -115,7 +116,7 @@ impl Clone for Processes {
 }
 
 pub fn layout(set: &str) -> Layout {
-    Layout { set: set.into(), manifests: MANIFESTS.into(), resources: RESOURCES.into() }
+    Layout { manifests: MANIFESTS.into(), resources: RESOURCES.into(), ..Layout::in_pod(set) }
 }
 
 pub fn order_of(pod: &Value) -> Option<Order> {
@@ -339,6 +340,18 @@ impl Runtime<'_> {
 }
 
 impl Host for Runtime<'_> {
+    fn file_facts(&self, _: &str) -> Option<FileFacts> {
+        None
+    }
+
+    fn list_directory(&self, _: &str, _: usize) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn run_kubeadm(&self, _: &str, _: &[Vec<String>], _: Files) -> Result<Files, String> {
+        unreachable!("the node has no kubeadm")
+    }
+
     fn read_file(&self, _: &str) -> Option<Vec<u8>> {
         None
     }

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use static_pod_operator::api::{
     Adoption, ContentHash, DriftPolicy, FailureOutcome, ManagementState, StaticPodSet, Token,
 };
-use static_pod_operator::protocol::{Commit, Order, Outcome, Stage, Task};
+use static_pod_operator::protocol::{Commit, Order, Outcome, Task};
 use static_pod_operator::revision::Content;
 
 use crate::hand::{Change, Place};
@@ -41,7 +41,8 @@ impl Before {
     pub fn of(machine: &Machine, order: &Order, content: Option<&Content>) -> Self {
         let set = &order.site.set;
         let (manifest, drift) = (machine.manifests.get(set).cloned(), machine.drift(set).cloned().collect());
-        let (Task::Stage(Stage { payload: Some(payload), .. }), Some(content)) = (&order.task, content) else {
+        let payload = if let Task::Stage(stage) = &order.task { stage.payload.as_ref() } else { None };
+        let Some((payload, content)) = payload.zip(content) else {
             return Self { manifest, drift, was_proven: false, meeting: None };
         };
         let meeting = manifest.clone().filter(|live| live.hash.is_none() && !machine.knows(set)).map(|manifest| {

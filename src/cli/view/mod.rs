@@ -1,5 +1,6 @@
 //! What the commands print. Nothing here does input or output: data goes in, and text or a document comes out.
 
+pub mod certificates;
 pub mod changes;
 pub mod deployment;
 pub mod history;
@@ -9,4 +10,4 @@ pub mod set;
 pub mod status;
 mod table;
 
-pub(super) use self::table::one_line;
+pub(super) use self::table::{one_line, table};

@@ -16,7 +16,7 @@ pub(super) fn or_dash(value: Option<impl Display>) -> String {
     value.map_or("-".into(), |value| value.to_string())
 }
 
-pub(super) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+pub(in crate::cli) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut writer = TabWriter::new(Vec::new()).padding(3);
     for row in [header.map(String::from)].into_iter().chain(rows) {
         // Writing to memory cannot fail.

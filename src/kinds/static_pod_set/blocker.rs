@@ -28,6 +28,11 @@ pub(crate) enum Blocker {
     Kubeadm,
     #[error("waits for its live volumes")]
     LiveVolumes,
+    #[error(
+        "waits until {} can read its encryption keys, for which every API server must get the revision",
+        text::list(.0, ", ", 3)
+    )]
+    Keys(Vec<NodeName>),
     #[error("waits its turn")]
     Turn,
     #[error("waits for the Secret of revision {0}")]

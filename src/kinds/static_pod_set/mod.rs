@@ -10,11 +10,13 @@ mod revision;
 
 pub(crate) mod blocker;
 pub mod budget;
+mod certificates;
 mod checks;
 mod config_view;
 mod ending;
 mod fields;
 mod group;
+mod keys;
 mod lease;
 mod member;
 pub mod objects;

@@ -115,6 +115,13 @@ fn may_stage(member: &Member, has_room: bool) -> Result<(), Blocker> {
         return Ok(());
     }
     require(!member.lacks_live_volumes(), Blocker::LiveVolumes)?;
+    let revision = member.goal.as_ref().and_then(Goal::target).map(|target| target.revision);
+    if let Some(agreed) =
+        member.installation.agreement.as_ref().filter(|it| it.waiting && Some(it.revision) == revision)
+    {
+        let dissenters = member.dissenters(agreed.revision);
+        require(dissenters.is_empty(), Blocker::Keys(dissenters))?;
+    }
     // A node that is already out of the budget costs nothing to update, and the others may be waiting for it.
     let is_out = !member.looks_up() || member.is_cordoned() || member.installation.on_disk().desired_hash.is_none();
     require(has_room || is_out, Blocker::Turn)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use crate::node::{Container, Sandbox};
+use crate::node::{Container, Host, Sandbox};
 
 /// Each `url` is a member's client URL. Where it has TLS, the `identities` are tried in turn.
 pub trait EtcdHost {
@@ -17,6 +17,8 @@ pub trait EtcdHost {
     fn members(&self, url: &str, identities: &[Identity]) -> Result<Vec<Listed>, Fault>;
     /// `url` must be the leader's. Returns once `successor` leads.
     fn hand_over(&self, url: &str, identities: &[Identity], successor: u64) -> Result<(), Fault>;
+    /// Up to `most` entries with keys from the first of `range` to before the second, in order.
+    fn entries(&self, url: &str, identities: &[Identity], range: [&[u8]; 2], most: u64) -> Result<Vec<Entry>, Fault>;
     /// Gives `sink` the member's database piece by piece, and then its SHA-256.
     fn snapshot(
         &self,
@@ -41,6 +43,19 @@ pub struct Launch {
 pub struct Identity {
     pub certificate: Vec<u8>,
     pub key: Vec<u8>,
+}
+
+impl Identity {
+    /// From these two files of the node.
+    pub(in crate::node) fn read(host: &dyn Host, (certificate, key): &(String, String)) -> Option<Self> {
+        Some(Self { certificate: host.read_file(certificate)?, key: host.read_file(key)? })
+    }
+}
+
+/// Something stored. It has no `Debug` either.
+pub struct Entry {
+    pub key: Vec<u8>,
+    pub value: Vec<u8>,
 }
 
 /// What a member says of itself.

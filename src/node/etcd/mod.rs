@@ -12,7 +12,7 @@ mod shell;
 mod snapshots;
 mod steps;
 
-pub use host::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
+pub use host::{Answer, Entry, EtcdHost, Fault, Identity, Launch, Listed};
 pub(super) use inquiry::{CatchUp, headcount, lag};
 pub use record::EtcdRecord;
 pub(super) use release::downgrade;

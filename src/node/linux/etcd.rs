@@ -22,7 +22,7 @@ use tonic::{Code, Request, Status};
 use tonic_prost::ProstCodec;
 
 use super::{cri, probes};
-use crate::node::etcd::{Answer, Fault, Identity, Listed};
+use crate::node::etcd::{Answer, Entry, Fault, Identity, Listed};
 use crate::text::causes;
 
 /// Long enough to resend one lost SYN.
@@ -89,6 +89,23 @@ pub(super) fn snapshot(
     })
 }
 
+pub(super) fn entries(
+    url: &str,
+    identities: &[Identity],
+    [from, to]: [&[u8]; 2],
+    most: u64,
+) -> Result<Vec<Entry>, Fault> {
+    run(async {
+        // Each entry may have 1.5 MiB.
+        let mut client = Grpc::new(open(url, identities).await?.0).max_decoding_message_size(usize::MAX);
+        client.ready().await.map_err(|error| other(&error))?;
+        let (range, method) = (Range { from: from.into(), to: to.into(), most }, "/etcdserverpb.KV/Range");
+        let call = client.unary(Request::new(range), PathAndQuery::from_static(method), ProstCodec::default());
+        let found: Entries = within(WORK_TIMEOUT, call).await?.into_inner();
+        Ok(found.entries.into_iter().map(|Stored { key, value }| Entry { key, value }).collect())
+    })
+}
+
 /// Stores the value of `key` under `copy` too, for a time. If `key` has gone, the copy's own value is stored again.
 pub(super) fn copy(url: &str, identities: &[Identity], [key, copy]: [&str; 2], life: Duration) -> Result<(), Fault> {
     run(async {
@@ -98,7 +115,7 @@ pub(super) fn copy(url: &str, identities: &[Identity], [key, copy]: [&str; 2], l
             within(CALL_TIMEOUT, range).await.map(|mut found: Entries| found.entries.pop())
         };
         let entry = if let Some(entry) = read(key).await? { Some(entry) } else { read(copy).await? };
-        let Some(Entry { value }) = entry else { return Ok(()) };
+        let Some(Stored { value, .. }) = entry else { return Ok(()) };
         let grant = cri::call(channel.clone(), "/etcdserverpb.Lease/LeaseGrant", Grant { seconds: life.as_secs() });
         let Granted { lease } = within(CALL_TIMEOUT, grant).await?;
         within(CALL_TIMEOUT, cri::call(channel, "/etcdserverpb.KV/Put", Put { key: copy.into(), value, lease })).await
@@ -237,11 +254,23 @@ struct Piece {
 #[derive(Message)]
 struct Entries {
     #[prost(message, repeated, tag = 2)]
-    entries: Vec<Entry>,
+    entries: Vec<Stored>,
 }
 
 #[derive(Message)]
-struct Entry {
+struct Range {
+    #[prost(bytes = "vec", tag = 1)]
+    from: Vec<u8>,
+    #[prost(bytes = "vec", tag = 2)]
+    to: Vec<u8>,
+    #[prost(uint64, tag = 3)]
+    most: u64,
+}
+
+#[derive(Message)]
+struct Stored {
+    #[prost(bytes = "vec", tag = 1)]
+    key: Vec<u8>,
     #[prost(bytes = "vec", tag = 5)]
     value: Vec<u8>,
 }

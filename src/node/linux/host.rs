@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, TcpListener};
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
@@ -20,13 +20,15 @@ use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 
 use super::disk::{LinuxDisk, resolve};
-use super::{cri, etcd, private, probes, procfs, runtime};
+use super::{cri, etcd, jail, private, probes, procfs, runtime};
 use crate::api::labels::Role;
 use crate::api::{NodeName, Token, digest, labels};
 use crate::manifest::container::items;
 use crate::manifest::{Probe, ProbeAction, ProbeKind};
-use crate::node::etcd::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
-use crate::node::{BootTime, Container, ContainerState, Disk, Error, Host, LastWords, Memory, PathKind, Sandbox};
+use crate::node::etcd::{Answer, Entry, EtcdHost, Fault, Identity, Launch, Listed};
+use crate::node::{
+    BootTime, Container, ContainerState, Disk, Error, FileFacts, Files, Host, LastWords, Memory, PathKind, Sandbox,
+};
 use crate::protocol::{FormatError, Peer, Site};
 
 const RUNTIME_TIMEOUT: Duration = Duration::from_secs(15);
@@ -261,6 +263,31 @@ impl Host for Linux {
         LinuxDisk.read(&resolve(&self.root, path)?).ok().flatten()
     }
 
+    fn file_facts(&self, path: &str) -> Option<FileFacts> {
+        let file = fs::metadata(resolve(&self.root, path)?).ok().filter(fs::Metadata::is_file)?;
+        let age = |seconds: i64, nanos: i64| {
+            let time = Duration::new(seconds.try_into().ok()?, nanos.try_into().ok()?);
+            UNIX_EPOCH.checked_add(time)?.elapsed().ok()
+        };
+        Some(FileFacts {
+            bytes: file.len(),
+            written: age(file.mtime(), file.mtime_nsec()).unwrap_or(Duration::MAX),
+            changed: age(file.ctime(), file.ctime_nsec()).unwrap_or(Duration::MAX),
+        })
+    }
+
+    fn list_directory(&self, path: &str, most: usize) -> Vec<String> {
+        let entries = resolve(&self.root, path).and_then(|path| fs::read_dir(path).ok()).into_iter().flatten();
+        let mut names: Vec<String> =
+            entries.take(most).filter_map(|it| it.ok()?.file_name().into_string().ok()).collect();
+        names.sort();
+        names
+    }
+
+    fn run_kubeadm(&self, program: &str, calls: &[Vec<String>], files: Files) -> Result<Files, String> {
+        jail::run(program, calls, &files).map_err(|error| error.to_string())
+    }
+
     fn private_files(&self, paths: &[String]) -> Option<Vec<Vec<u8>>> {
         private::private_files(&self.root, paths)
     }
@@ -355,6 +382,10 @@ impl EtcdHost for Linux {
 
     fn hand_over(&self, url: &str, identities: &[Identity], successor: u64) -> Result<(), Fault> {
         etcd::hand_over(url, identities, successor)
+    }
+
+    fn entries(&self, url: &str, identities: &[Identity], range: [&[u8]; 2], most: u64) -> Result<Vec<Entry>, Fault> {
+        etcd::entries(url, identities, range, most)
     }
 
     fn snapshot(

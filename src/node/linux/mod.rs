@@ -4,6 +4,7 @@ mod cri;
 mod disk;
 mod etcd;
 mod host;
+pub mod jail;
 mod lock;
 mod private;
 pub mod probes;

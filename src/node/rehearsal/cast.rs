@@ -163,16 +163,16 @@ fn obstacle(servers: [&Original; 3]) -> Option<&'static str> {
 
 fn writes_alike(node: &Node, old: &Original, new: &Original) -> bool {
     let flags = |server: &Original| {
-        let mut flags = server.flags.clone();
+        let mut flags = server.call.flags.clone();
         flags.retain(|flag, _| WRITING_FLAGS.iter().any(|start| flag.starts_with(start)));
         flags
     };
     // A file that the node does not have is one of the image's, or is not there for either.
     let has_same_file = |flag: &String| {
-        let read = |server: &Original| node.host.read_file(&server.on_node(flag)?);
+        let read = |server: &Original| node.host.read_file(&server.call.on_node(flag)?);
         read(old) == read(new)
     };
-    let (before, [old_main, new_main]) = (flags(old), [old, new].map(Original::main));
+    let (before, [old_main, new_main]) = (flags(old), [old, new].map(|server| server.call.main()));
     ["image", "env"].iter().all(|field| old_main[field] == new_main[field])
         && before == flags(new)
         && before.keys().all(has_same_file)

@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 
 use super::Endpoint;
 use crate::api::labels::{self, Role};
-use crate::kubeadm::{self, Component, PROBES};
-use crate::manifest::container::{self, Mounts, items};
-use crate::manifest::flags::{self, CommandLine, Flags};
-use crate::manifest::{Manifest, with_variables};
+use crate::kubeadm::{Component, PROBES};
+use crate::manifest::Manifest;
+use crate::manifest::container::{self, items};
+use crate::manifest::flags::{self, CommandLine};
+use crate::node::invocation::Invocation;
 use crate::protocol::Site;
 
 /// The name of the empty etcd's container, and of its volume.
@@ -33,21 +34,16 @@ pub(super) enum Store<'a> {
 /// A pod that can be doubled.
 pub(super) struct Original<'a> {
     site: &'a Site,
-    component: Component,
-    pod: Value,
-    pub flags: Flags,
+    pub call: Invocation,
     pub port: u16,
 }
 
 impl<'a> Original<'a> {
     pub fn of(site: &'a Site, manifest: &Manifest) -> Result<Self, &'static str> {
-        let component = Component::named(&site.namespace, &site.set);
-        let (component, usual_port) =
-            component.zip(component.and_then(Component::secure_port)).ok_or("no second copy of it can run")?;
-        let ip = site.node_ip.map(|ip| ip.to_string()).unwrap_or_default();
-        let local = manifest.without_registry(|_| None);
-        let pod = kubeadm::spell_out(local.as_value(), component, site.node.as_str(), &ip);
-        let main = container::main(&pod, component.name());
+        let call = Invocation::of(site, &manifest.without_registry(|_| None));
+        let usual_port = call.as_ref().and_then(|call| call.component.secure_port());
+        let (call, usual_port) = call.zip(usual_port).ok_or("no second copy of it can run")?;
+        let (component, pod, main) = (call.component, &call.pod, call.main());
         // A second copy of a sidecar could take its socket or its port away from the first.
         if manifest.containers().count() != 1 {
             return Err("the pod has more than one container");
@@ -56,51 +52,34 @@ impl<'a> Original<'a> {
         } else if !main["command"][0].as_str().is_some_and(|program| Path::new(program).ends_with(component.name())) {
             return Err("the pod's command does not start with the component's own program");
         }
-        let mut original = Self { site, component, flags: flags::read(main), pod, port: usual_port };
         // The trial will find out that it is no number.
-        original.port = original.flag("secure-port").and_then(|port| port.parse().ok()).unwrap_or(usual_port);
-        Ok(original)
-    }
-
-    pub fn main(&self) -> &Value {
-        container::main(&self.pod, self.component.name())
+        let port = call.flag("secure-port").and_then(|port| port.parse().ok()).unwrap_or(usual_port);
+        Ok(Self { site, call, port })
     }
 
     pub fn manifest(&self) -> Manifest {
-        self.pod.clone().into()
-    }
-
-    fn flag(&self, name: &str) -> Option<String> {
-        Some(with_variables(self.flags.get(name)?.last()?, self.main())).filter(|value| !value.is_empty())
-    }
-
-    /// Where the node has the file that a flag names.
-    pub fn on_node(&self, flag: &str) -> Option<String> {
-        Mounts::of(&self.pod, self.main()).on_node(&self.flag(flag)?)
+        self.call.pod.clone().into()
     }
 
     /// The one that it listens on. `None` for all.
     pub fn address(&self) -> Result<Option<IpAddr>, &'static str> {
-        let address = self.flag("bind-address").map(|text| text.parse::<IpAddr>()).transpose();
+        let address = self.call.flag("bind-address").map(|text| text.parse::<IpAddr>()).transpose();
         Ok(address.map_err(|_| "--bind-address is no plain address")?.filter(|ip| !ip.is_unspecified()))
     }
 
     /// An API server's entry in etcd.
     pub fn endpoint(&self) -> Option<Endpoint> {
-        let advertised = self.flag("advertise-address").and_then(|text| text.parse::<IpAddr>().ok());
+        let advertised = self.call.flag("advertise-address").and_then(|text| text.parse::<IpAddr>().ok());
         let ip = advertised.filter(|ip| !ip.is_unspecified()).or(self.address().ok()?).or(self.site.node_ip)?;
-        let prefix = self.flag("etcd-prefix").unwrap_or("registry".into());
-        let key = Path::new("/").join(prefix).join("masterleases").join(ip.to_string());
-        let lists = self.flags.get("etcd-servers")?.iter().map(|list| with_variables(list, self.main()));
         Some(Endpoint {
-            key: key.to_str()?.into(),
-            urls: lists.flat_map(|list| list.split(',').map(String::from).collect::<Vec<_>>()).collect(),
-            files: self.on_node("etcd-certfile").zip(self.on_node("etcd-keyfile")),
+            key: format!("{}masterleases/{ip}", self.call.etcd_prefix()),
+            urls: Some(self.call.list("etcd-servers")).filter(|urls| !urls.is_empty())?,
+            files: self.call.etcd_files(),
         })
     }
 
     pub fn double(&self, name: &str, role: Role, port: u16, store: Store) -> Manifest {
-        let (mut spec, mut main) = (self.pod["spec"].clone(), self.main().clone());
+        let (mut spec, mut main) = (self.call.pod["spec"].clone(), self.call.main().clone());
         self.move_probes(&mut main, port);
         // Hooks may tell a balancer that the real one is going. A static pod's requests would evict others.
         remove(&mut main, &["ports", "lifecycle"]);
@@ -115,7 +94,7 @@ impl<'a> Original<'a> {
 
         flags::edit(&mut main, |line| {
             line.outrank("secure-port", &port.to_string());
-            if self.component == Component::ApiServer { as_guest(line) } else { self.as_bystander(line) }
+            if self.call.component == Component::ApiServer { as_guest(line) } else { self.as_bystander(line) }
         });
         let etcd = match store {
             Store::Scratch(image) => Some(self.use_scratch(&mut spec, &mut main, image)),
@@ -129,7 +108,7 @@ impl<'a> Original<'a> {
         // kubeadm, Services and monitors find the real one by its labels, and kubeadm its address by an annotation.
         let is_mark = |key: &String| key.starts_with(labels::PREFIX) || key.contains("kubeadm.kubernetes.io/");
         let annotations: Value =
-            fields(&self.pod["metadata"]["annotations"]).filter(|(key, _)| !is_mark(key)).collect();
+            fields(&self.call.pod["metadata"]["annotations"]).filter(|(key, _)| !is_mark(key)).collect();
         let metadata = json!({
             "name": name,
             "namespace": self.site.namespace,
@@ -144,12 +123,12 @@ impl<'a> Original<'a> {
         for kind in PROBES {
             let mut probe = main.as_object_mut().and_then(|fields| fields.remove(kind)).unwrap_or_default();
             let is_served = |given: &Value| {
-                let named = items(&self.main()["ports"]).find(|declared| declared["name"] == *given);
+                let named = items(&self.call.main()["ports"]).find(|declared| declared["name"] == *given);
                 *named.map_or(given, |declared| &declared["containerPort"]) == self.port
             };
             let way = ["httpGet", "tcpSocket"].into_iter().find(|way| is_served(&probe[way]["port"]));
             // One that can never lead may never be ready, nor one that is newer than the API server.
-            if let Some(way) = way.filter(|_| self.component == Component::ApiServer || kind != "readinessProbe") {
+            if let Some(way) = way.filter(|_| self.call.component == Component::ApiServer || kind != "readinessProbe") {
                 probe[way]["port"] = json!(port);
                 main[kind] = probe;
             }
@@ -161,7 +140,7 @@ impl<'a> Original<'a> {
         const COORDINATED: &str = "CoordinatedLeaderElection";
         line.set("leader-elect", &["true".into()]);
         line.outrank("leader-elect-resource-namespace", NO_NAMESPACE);
-        let mut gates = self.flags.get("feature-gates").into_iter().flatten();
+        let mut gates = self.call.flags.get("feature-gates").into_iter().flatten();
         if gates.any(|gates| gates.contains(COORDINATED) || gates.contains("AllBeta=true")) {
             line.extend("feature-gates", &[format!("{COORDINATED}=false")]);
         }
@@ -176,10 +155,10 @@ impl<'a> Original<'a> {
             let name = format!("{}-stand-in{extension}", stem.unwrap_or_default().display());
             Path::new(path).with_file_name(name).display().to_string()
         };
-        let Some(path) = self.flag(FLAG).filter(|path| path != "-" && !path.starts_with("/dev/")) else { return };
+        let Some(path) = self.call.flag(FLAG).filter(|path| path != "-" && !path.starts_with("/dev/")) else { return };
         // Only the file itself may be mounted. One that the kubelet made beside it would be for everyone to read.
         let is_file = items(&main["volumeMounts"]).any(|mount| mount["mountPath"] == path);
-        let own = self.on_node(FLAG).filter(|_| is_file).and_then(|file| {
+        let own = self.call.on_node(FLAG).filter(|_| is_file).and_then(|file| {
             let (directory, file) = file.rsplit_once('/')?;
             let (name, source) = ("staticpod-audit", json!({"path": format!("{directory}/")}));
             container::put(spec, "volumes", "name", json!({"name": name, "hostPath": source}));
@@ -195,9 +174,9 @@ impl<'a> Original<'a> {
         flags::edit(main, |line| {
             line.set("etcd-servers", &[format!("unix://{SCRATCH_PATH}/client:1")]);
             // Its events are of no cluster's, so they go to no reader.
-            let audit = self.flags.contains_key("audit-log-path").then(|| format!("{SCRATCH_PATH}/audit.log"));
+            let audit = self.call.flags.contains_key("audit-log-path").then(|| format!("{SCRATCH_PATH}/audit.log"));
             line.set("audit-log-path", audit.as_slice());
-            if self.flags.contains_key("audit-webhook-config-file") {
+            if self.call.flags.contains_key("audit-webhook-config-file") {
                 // The file is read, but no batch is ever due, and the server is killed before it would send the last.
                 line.outrank("audit-webhook-mode", "batch");
                 line.outrank("audit-webhook-batch-max-size", "1000000");

@@ -99,8 +99,7 @@ pub(super) enum Lack {
 
 impl Endpoint {
     pub(super) fn identity(&self, host: &dyn Host) -> Option<Identity> {
-        let (certificate, key) = self.files.as_ref()?;
-        Some(Identity { certificate: host.read_file(certificate)?, key: host.read_file(key)? })
+        Identity::read(host, self.files.as_ref()?)
     }
 }
 

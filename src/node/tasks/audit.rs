@@ -1,4 +1,4 @@
-//! Audit: notice when a node's files are no longer as we left them.
+//! Audit: notice when a node's files are no longer as we left them, or its pod's certificates change.
 
 use std::path::Path;
 use std::task::Poll;
@@ -7,12 +7,14 @@ use super::owner::{self, Change};
 use super::{ahead, preflight};
 use crate::api::{ContentHash, Drift, Moment, digest};
 use crate::manifest::{Manifest, differences};
-use crate::node::{Error, Layout, Node, Saved, SetFiles};
+use crate::node::{Error, Layout, Node, Saved, SetFiles, certificates};
 use crate::protocol::{Audit, Outcome, Report};
 use crate::text;
 
 /// Leaves room in a report, which must not shorten it: the controller quotes its digest back.
 const LONGEST_MESSAGE: usize = 1500;
+/// Most of the rest.
+const CERTIFICATE_BYTES: usize = 2000;
 
 /// A pod's only way to tell the controller anything is to end, so this is pending until there is news.
 #[derive(Default)]
@@ -32,8 +34,14 @@ impl Auditor {
         if let (Some(drift), Some(longest)) = (&mut drift, order.longest_message) {
             drift.message = text::clip(&drift.message, longest);
         }
-        if drift.as_ref().map(Drift::digest) != order.known {
-            self.pending = Some(Report::bare(Outcome::Audited(drift)));
+        let (known, room) = (order.certificates.as_ref(), order.longest_message.unwrap_or(CERTIFICATE_BYTES));
+        // A runtime that does not answer must not keep drift from being reported.
+        let surveyed = files.manifest().and_then(|pod| certificates::survey(node, pod, known, room).ok());
+        // kubeadm restarts a pod itself when it has renewed its certificates for an upgrade.
+        let surveyed = surveyed.filter(|now| now.as_ref() == known || !node.host.is_kubeadm_running());
+        let certificates = surveyed.unwrap_or_else(|| known.cloned());
+        if drift.as_ref().map(Drift::digest) != order.known || certificates.as_ref() != known || order.recheck {
+            self.pending = Some(Report { certificates, ..Report::bare(Outcome::Audited(drift)) });
         }
         Ok(earlier.filter(|earlier| Some(earlier) == self.pending.as_ref()).map_or(Poll::Pending, Poll::Ready))
     }

@@ -11,7 +11,7 @@ use crate::node::etcd::{self, Consent, Stop};
 use crate::node::precautions::Precautions;
 use crate::node::rehearsal::{Lack, Rehearsal};
 use crate::node::state::Swap;
-use crate::node::{Error, Layout, Node, Saved, SetFiles, SwapPhase, health};
+use crate::node::{Error, Layout, Node, Saved, SetFiles, SwapPhase, health, keys};
 use crate::protocol::{Commit, MOST_SILENT_PEERS, Outcome, Peer, Permit, Refusal, Report, Standing, Target};
 
 /// A kubelet whose API server hangs takes some 40 s to start a static pod.
@@ -45,18 +45,19 @@ pub fn commit(node: &Node, order: &Commit) -> Result<Poll<Report>, Error> {
 }
 
 fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> Result<Option<Report>, Error> {
-    let is_in_place = files.current_hash() == Some(&target.hash);
+    let Some(staged) = files.state.staged.clone() else { return Ok(None) };
+    let is_in_place = is_in_place(files, target);
+    let renews = order.renews && staged.renewal.is_some();
     match files.standing() {
         // The earlier watchdog is restoring this very content.
         Standing::InFlight if is_in_place => return Ok(None),
-        Standing::Settled(_) if is_in_place => return files.decline(Outcome::Concluded).map(Some),
+        Standing::Settled(_) if is_in_place && !renews => return files.decline(Outcome::Concluded).map(Some),
         _ => {}
     }
     let Some(manifest) = files.directories().manifest(&target.hash)? else {
         return files.refuse(Refusal::NodeChanged, "the staged files have been deleted").map(Some);
     };
     let now = node.host.now();
-    let Some(staged) = files.state.staged.clone() else { return Ok(None) };
     let Some(armed) = staged.armed else { return arm(node, files, order, target, &manifest) };
     if !staged.watched {
         if now.since(&armed.since) < WATCHDOG_PATIENCE {
@@ -78,8 +79,16 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
 
     let sealed = manifest.clone().sealed(&order.token);
     files.reserve(&sealed)?;
+    if (staged.restarts || renews) && node.host.is_kubeadm_running() {
+        return files.decline(owner::at_work()).map(Some);
+    }
+    if let Some(renewal) = &armed.renewal
+        && !(renews && renewal.is_current(node)?)
+    {
+        return files.refuse(Refusal::NodeChanged, "the certificates have changed since they were staged").map(Some);
+    }
+    let way_back = armed.precautions.way_back.as_ref();
     if !is_in_place {
-        let way_back = armed.precautions.way_back.as_ref();
         let obstacle = match news(node, files, order, &manifest, way_back)? {
             None => confirm(node, files, &order.permit, &manifest)?,
             found => found,
@@ -95,10 +104,23 @@ fn swap(node: &Node, files: &mut SetFiles, order: &Commit, target: &Target) -> R
         if files.has_changed()? {
             return files.decline(preflight::changed()).map(Some);
         }
+    }
+    if let Some(renewal) = &armed.renewal {
+        // Several files change, so the watchdog must answer for them before the first does.
+        files.state.begin_swap();
+        files.save()?;
+        renewal.install(node)?;
+    }
+    if !is_in_place {
         files.install(&sealed, way_back)?;
     }
     files.state.begin_swap();
     Ok(None)
+}
+
+/// Whether the staged swap leaves the manifest alone.
+fn is_in_place(files: &SetFiles, target: &Target) -> bool {
+    files.current_hash() == Some(&target.hash) && !files.state.staged.iter().any(|staged| staged.restarts)
 }
 
 /// What has come in the way since staging, which may have been long ago.
@@ -127,8 +149,10 @@ fn arm(
     new: &Manifest,
 ) -> Result<Option<Report>, Error> {
     let rehearses = order.gate.rehearse && matches!(order.permit, Permit::Budget { .. });
-    // Taking over would end that swap's stand-in, and a failed trial would leave its pod with no watchdog.
-    let earlier = files.state.in_flight().filter(|earlier| rehearses || earlier.rehearsal.is_covering(node));
+    // Taking over would end that swap's stand-in, and a failed trial would leave its pod with no watchdog. Nobody else
+    // would put its old certificates back.
+    let is_needed = |earlier: &&Swap| rehearses || earlier.rehearsal.is_covering(node) || earlier.renewal.is_some();
+    let earlier = files.state.in_flight().filter(is_needed);
     let is_stuck = earlier.map(|earlier| earlier.is_overdue(&node.host.now()));
     if is_stuck == Some(false) {
         return Ok(None);
@@ -138,7 +162,7 @@ fn arm(
         let is_full = !preflight::has_slots(node, order.most_pods, false)?;
         return is_full.then(|| files.decline(preflight::no_slots())).transpose();
     };
-    let is_in_place = files.current_hash() == Some(&target.hash);
+    let is_in_place = is_in_place(files, target);
     // Before there is a watchdog, which would not wait for a large snapshot.
     let consent = (!is_in_place).then(|| ask_etcd(node, files, order, Stop::Soon(new, target))).transpose()?;
     let was_current = match consent {
@@ -149,13 +173,20 @@ fn arm(
     };
     let precautions = Precautions::take(node, files, new, order.gate.may_fall_back && !is_in_place)?;
     let good = files.state.record.way_back(precautions.way_back.as_ref()).and_then(Saved::manifest);
+    let renewal = files.state.staged.as_ref().and_then(|staged| staged.renewal.clone()).filter(|_| order.renews);
     let rehearsal = match files.manifest().filter(|_| rehearses && !is_in_place) {
         Some(_) if is_stuck.is_some() => Rehearsal::lacking(Lack::Trial, "an earlier swap's watchdog gave no verdict"),
+        Some(_) if renewal.as_ref().is_some_and(|renewal| renewal.is_late) => {
+            Rehearsal::lacking(Lack::Both, "a copy of the pod would have a certificate that has expired")
+        }
         // Or the trial would fail for it, and halt the revision.
-        Some(running) => match news(node, files, order, new, precautions.way_back.as_ref())? {
-            Some(outcome) => return files.decline(outcome).map(Some),
-            None => Rehearsal::plan(node, [running, good.as_ref().unwrap_or(running), new], &order.token, slots)?,
-        },
+        Some(running) => {
+            if let Some(outcome) = news(node, files, order, new, precautions.way_back.as_ref())? {
+                return files.decline(outcome).map(Some);
+            }
+            let good = keys::faithful(node, files, good.unwrap_or_else(|| running.clone()), new)?;
+            Rehearsal::plan(node, [running, &good, new], &order.token, slots)?
+        }
         None => Rehearsal::default(),
     };
     let swap = Swap {
@@ -171,6 +202,7 @@ fn arm(
         precautions,
         rehearsal,
         was_current,
+        renewal,
     };
     if let Some(staged) = &mut files.state.staged {
         staged.armed = Some(swap);

@@ -10,6 +10,7 @@ mod owner;
 mod preflight;
 mod provision;
 mod prune;
+mod refresh;
 mod restore;
 mod stage;
 mod survey;

@@ -10,11 +10,9 @@ use crate::api::{Adoption, ContentHash};
 use crate::kubeadm::{self, Component, Receipt};
 use crate::manifest::merge::transplant;
 use crate::manifest::{Kinship, Manifest, Ownership, container, flags, has_same_effect, kinship, unmarked};
-use crate::node::{Error, Layout, Lineage, Node, Saved, SetFiles, health};
+use crate::node::{Error, Layout, Lineage, Node, Saved, SetFiles, health, keys};
 use crate::protocol::{Outcome, Payload, Refusal};
 use crate::revision::{Document, Rendered};
-
-const KEY_FLAG: &str = "encryption-provider-config";
 
 /// What a manifest is that is not as the set left it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +38,7 @@ pub(super) fn kubeadm_at_work(node: &Node, pod: &Manifest) -> Option<Outcome> {
     is_at_work.then(at_work)
 }
 
-fn at_work() -> Outcome {
+pub(super) fn at_work() -> Outcome {
     Outcome::refused(Refusal::KubeadmAtWork, "waits for kubeadm to finish")
 }
 
@@ -82,7 +80,8 @@ pub(super) fn classify(node: &Node, files: &SetFiles, is_overlay: bool) -> Resul
 
 /// Whether the manifest is an API server's that lacks the key which the one before it had.
 fn is_keyless(node: &Node, files: &SetFiles) -> bool {
-    let has_key = |pod: &Manifest| flags::read(container::main(pod.as_value(), &node.site.set)).contains_key(KEY_FLAG);
+    let has_key =
+        |pod: &Manifest| flags::read(container::main(pod.as_value(), &node.site.set)).contains_key(keys::FLAG);
     files.manifest().is_some_and(|now| component_of(node, now) == Some(Component::ApiServer) && !has_key(now))
         && files.state.record.baseline().and_then(Saved::manifest).is_some_and(|before| has_key(&before))
 }

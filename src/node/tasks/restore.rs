@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::api::{ContentHash, FailureOutcome};
 use crate::manifest::Manifest;
-use crate::node::{Error, Node, SetFiles, SwapPhase, etcd};
+use crate::node::{Error, Node, SetFiles, SwapPhase, etcd, keys};
 
 pub struct Restored {
     pub hash: ContentHash,
@@ -20,7 +20,7 @@ pub struct RestoreOptions {
     /// Go one further back, for a pod that passed its health gate and broke later
     #[arg(long)]
     pub previous: bool,
-    /// Do it even if that brings back an older image
+    /// Do it even if that brings back an older image, or lacks an encryption key that is in use
     #[arg(long)]
     pub force: bool,
 }
@@ -46,6 +46,9 @@ pub fn restore(node: &Node, RestoreOptions { previous, force }: RestoreOptions) 
         && !force
     {
         return Err(Error::Downgrade(downgrade));
+    }
+    if let Some(loss) = restored.as_ref().filter(|_| !force).and_then(|it| keys::bars_return(node, &files, it, true)) {
+        return Err(Error::KeyInUse(loss));
     }
     let images = restored.iter().flat_map(Manifest::images).map(|(image, _)| image.into()).collect();
     let changed = !files.holds(&good);

@@ -1,11 +1,13 @@
 //! Stage: write a revision's directory, check the node and mint a token. Nothing that runs is disturbed.
 
+use super::refresh::Refresh;
 use super::{ahead, eject, owner, preflight, takeover};
-use crate::api::Finding;
+use crate::api::{Agreement, Finding};
 use crate::manifest::Manifest;
+use crate::node::keys::{self, Verdict};
 use crate::node::state::Staged;
 use crate::node::{Error, Node, Saved, SetFiles, etcd, health};
-use crate::protocol::{FormatError, Outcome, Payload, Refusal, Report, Stage, Standing};
+use crate::protocol::{FormatError, Outcome, Payload, Refusal, Report, Stage, Standing, Target};
 use crate::revision::{Content, Rendered};
 
 /// `content` is the revision that the order's payload names, unless the node is to use its own copy.
@@ -24,44 +26,14 @@ pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Re
 
 fn attempt(node: &Node, files: &mut SetFiles, order: &Stage, content: Option<&Content>) -> Result<Report, Error> {
     // A repeat keeps its token: the controller may already have read the first report.
-    let repeated = files.state.staged.take_if(|staged| staged.attempt == order.attempt);
-    files.state.staged = None;
-    let (mut finding, mut calls_kubelets) = (Finding::Empty, false);
-    let target = order.payload.as_ref().map(|payload| payload.target.clone());
-    let follows =
-        files.state.in_flight().zip(target.as_ref()).is_some_and(|(swap, target)| swap.target.hash == target.hash);
-    if let Some(payload) = &order.payload {
-        if let Some(message) = ahead::of_order(node, files, payload) {
-            return files.refuse(Refusal::Ahead, message);
-        }
-        let Some(rendered) = render(node, files, payload, content)? else {
-            return files.refuse(Refusal::ContentMissing, "the revision's files are no longer on the node");
-        };
-        if let Some(outcome) = prepare(node, files, payload, rendered)? {
-            return files.decline(outcome);
-        }
-        finding = match files.manifest() {
-            _ if follows => Finding::Unproven,
-            None if files.current.is_some() => Finding::Broken,
-            None => Finding::Empty,
-            Some(_) if files.current_hash() == Some(&payload.target.hash) => Finding::Unproven,
-            Some(current) if health::may_be_serving(node.host, current)? => Finding::Serving,
-            Some(_) => Finding::Broken,
-        };
-        let new = files.directories().manifest(&payload.target.hash)?;
-        if finding == Finding::Serving {
-            calls_kubelets =
-                files.manifest().zip(new.as_ref()).is_some_and(|(old, new)| old.peer_ports(new).is_empty());
-            trust_unrecorded_pod(files)?;
-        }
-        if payload.etcd.protects()
-            && finding != Finding::Unproven
-            && let Some(new) = new
-            && let Some(outcome) = etcd::obstacle(node, files, &new, finding == Finding::Broken)?
-        {
-            return files.decline(outcome);
-        }
+    let repeated = files.state.staged.take().filter(|staged| staged.attempt == order.attempt);
+    let mut plan = Plan::default();
+    if let Some(payload) = &order.payload
+        && let Some(outcome) = plan.make(node, files, payload, content, repeated.as_ref())?
+    {
+        return Ok(Report { agreement: plan.agreement, ..files.decline(outcome)? });
     }
+    let Plan { target, follows, finding, calls_kubelets, refresh: Refresh { restarts, renewal }, agreement } = plan;
     let staged = match repeated {
         Some(staged) => staged,
         None => Staged {
@@ -73,11 +45,93 @@ fn attempt(node: &Node, files: &mut SetFiles, order: &Stage, content: Option<&Co
             watched: false,
             as_of: order.payload.as_ref().and_then(|payload| payload.latest),
             adrift_since: None,
+            restarts,
+            renewal,
         },
     };
-    let token = staged.token.clone();
+    let (token, finding) = (staged.token.clone(), finding.unwrap_or(Finding::Empty));
     files.state.staged = Some(staged);
-    files.report(Outcome::Staged { token, finding, calls_kubelets })
+    Ok(Report { agreement, ..files.report(Outcome::Staged { token, finding, calls_kubelets })? })
+}
+
+/// What the commit is to do. The default is a removal.
+#[derive(Default)]
+struct Plan {
+    target: Option<Target>,
+    follows: bool,
+    finding: Option<Finding>,
+    calls_kubelets: bool,
+    refresh: Refresh,
+    agreement: Option<Agreement>,
+}
+
+impl Plan {
+    /// Returns the outcome if there is to be no commit.
+    fn make(
+        &mut self,
+        node: &Node,
+        files: &mut SetFiles,
+        payload: &Payload,
+        content: Option<&Content>,
+        repeated: Option<&Staged>,
+    ) -> Result<Option<Outcome>, Error> {
+        let mut target = payload.target.clone();
+        self.follows = files.state.in_flight().is_some_and(|swap| swap.target.hash == target.hash);
+        if let Some(message) = ahead::of_order(node, files, payload) {
+            return Ok(Some(Outcome::refused(Refusal::Ahead, message)));
+        }
+        let Some(mut rendered) = render(node, files, payload, content)? else {
+            return Ok(Some(Outcome::refused(
+                Refusal::ContentMissing,
+                "the revision's files are no longer on the node",
+            )));
+        };
+        let obstacle = prepare(node, files, payload, &mut rendered)?;
+        keys::remember(node, files);
+        if obstacle.is_some() {
+            return Ok(obstacle);
+        }
+        self.refresh = match Refresh::plan(node, files, payload, &rendered.pod.clone().into(), repeated)? {
+            Ok(refresh) => refresh,
+            Err(outcome) => return Ok(Some(outcome)),
+        };
+        let is_left_alone = files.current_hash() == Some(&target.hash) && self.refresh.is_empty();
+        if is_left_alone && files.standing() == Standing::Settled(target.hash.clone()) {
+            return Ok(Some(Outcome::Concluded));
+        }
+        let is_unproven = self.follows || is_left_alone;
+        match if is_unproven { Verdict::Indifferent } else { keys::judge(node, files, payload, &rendered)? } {
+            Verdict::Indifferent => {}
+            Verdict::Agreed(agreement) => {
+                if self.agreement.insert(agreement).waiting {
+                    return Ok(Some(Outcome::Concluded));
+                }
+            }
+            Verdict::Prime(primed) => {
+                files.directories().write(&primed)?;
+                files.state.directories.insert(primed.hash.clone(), target.revision);
+                (target.hash, rendered) = (primed.hash.clone(), *primed);
+            }
+            Verdict::Refused(outcome) => return Ok(Some(outcome)),
+        }
+        let (new, current) = (Manifest::from(rendered.pod), files.manifest());
+        let finding = match current {
+            _ if is_unproven => Finding::Unproven,
+            None if files.current.is_some() => Finding::Broken,
+            None => Finding::Empty,
+            Some(current) if health::may_be_serving(node.host, current)? => Finding::Serving,
+            Some(_) => Finding::Broken,
+        };
+        (self.target, self.finding) = (Some(target), Some(finding));
+        if finding == Finding::Serving {
+            self.calls_kubelets = current.is_some_and(|old| old.peer_ports(&new).is_empty());
+            trust_unrecorded_pod(files)?;
+        }
+        if !payload.etcd.protects() || is_unproven {
+            return Ok(None);
+        }
+        etcd::obstacle(node, files, &new, finding == Finding::Broken)
+    }
 }
 
 fn unusable(problem: String) -> Error {
@@ -116,12 +170,12 @@ fn deliver(
     payload.eject_to.as_ref().map_or(Ok(None), |place| eject::write(node, rendered, place))
 }
 
-/// Returns the outcome if there is to be no commit.
+/// Writes the revision's directory. Returns the outcome if something is in the way.
 fn prepare(
     node: &Node,
     files: &mut SetFiles,
     payload: &Payload,
-    mut rendered: Rendered,
+    rendered: &mut Rendered,
 ) -> Result<Option<Outcome>, Error> {
     let target = &payload.target;
     if files.current.is_none()
@@ -134,12 +188,12 @@ fn prepare(
     let duplicate =
         preflight::duplicate(node, files)?.map(|message| Outcome::refused(Refusal::DuplicateManifest, message));
     let mut obstacle =
-        deliver(node, files, payload, &rendered)?.or(duplicate).or(preflight::hidden_source(node, files)?);
+        deliver(node, files, payload, rendered)?.or(duplicate).or(preflight::hidden_source(node, files)?);
     if obstacle.is_none() {
-        obstacle = owner::settle(node, files, payload, &mut rendered)?;
+        obstacle = owner::settle(node, files, payload, rendered)?;
     }
     if obstacle.is_none() {
-        obstacle = takeover::consider(node, files, payload, &rendered)?;
+        obstacle = takeover::consider(node, files, payload, rendered)?;
     }
     let (manifest, shared) = (Manifest::from(rendered.pod.clone()), files.state.shared.get(&target.hash).cloned());
     if !files.has_history() && files.is_foreign() {
@@ -174,7 +228,7 @@ fn prepare(
     if obstacle.is_some() {
         return Ok(obstacle);
     }
-    files.directories().write(&rendered)?;
+    files.directories().write(rendered)?;
     if let Some(name) = shared {
         files.directories().write(&rendered.shared_as(name))?;
     }
@@ -182,7 +236,7 @@ fn prepare(
         files.state.directories.entry(current.hash.clone()).and_modify(|number| *number = current.revision);
     }
     files.state.directories.insert(target.hash.clone(), target.revision);
-    Ok(is_running.then_some(Outcome::Concluded))
+    Ok(None)
 }
 
 /// If the state file was lost, a pod of ours that is serving is still the thing to fall back to.

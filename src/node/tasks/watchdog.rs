@@ -14,7 +14,7 @@ use crate::node::etcd::{self, CatchUp};
 use crate::node::health::{RunningPods, Standard};
 use crate::node::probation::{Look, Probation, Terms};
 use crate::node::state::Swap;
-use crate::node::{BootTime, Error, Node, Sandbox, Saved, SetFiles, SwapPhase, last_words, rehearsal};
+use crate::node::{BootTime, Error, Node, Sandbox, Saved, SetFiles, SwapPhase, keys, last_words, rehearsal};
 
 /// A working kubelet begins to stop a replaced pod within a second or two.
 const STOP_PATIENCE: Duration = Duration::from_secs(10);
@@ -92,6 +92,9 @@ impl Watchdog {
         let Some(good) = Saved::of(current).filter(|good| good.hash == swap.target.hash) else {
             return self.fail(node, files, swap, "its manifest was replaced before it was found healthy");
         };
+        if swap.renewal.as_ref().map(|renewal| renewal.is_installed(node)).transpose()? == Some(false) {
+            return self.fail(node, files, swap, "the renewed certificates were not all put in place");
+        }
         let old_grace = Duration::from_secs(swap.old_grace_seconds);
         let Some((probation, look)) = self.watch(node, terms(node, swap, manifest, Standard::Lasting, old_grace))
         else {
@@ -101,6 +104,7 @@ impl Watchdog {
             info!(revision = %swap.target.revision, "healthy");
             files.state.record.proved(good);
             files.state.set_phase(SwapPhase::Healthy);
+            keys::remember(node, files);
             return Ok(());
         };
         // With nothing to go back to, giving up early gains nothing, and a quorum may still be forming.
@@ -125,9 +129,16 @@ impl Watchdog {
         cause: &str,
         since: &BootTime,
     ) -> Result<(), Error> {
+        let certificates = match swap.renewal.as_ref().map(|renewal| renewal.undo(node)) {
+            None => String::new(),
+            Some(Ok(())) => ". Its old certificates are back".into(),
+            Some(Err(error)) => format!(". Its old certificates are not back: {error}"),
+        };
         let conclude = |files: &mut SetFiles, outcome: FailureOutcome, summary: &str| {
             info!(?outcome, "{summary}");
-            files.state.set_phase(SwapPhase::Failed { outcome, message: format!("{summary}. Cause: {cause}") });
+            files
+                .state
+                .set_phase(SwapPhase::Failed { outcome, message: format!("{summary}{certificates}. Cause: {cause}") });
             Ok(())
         };
         files.reread()?;
@@ -145,10 +156,7 @@ impl Watchdog {
             };
             return conclude(files, FailureOutcome::LeftInPlace, summary);
         };
-        if !is_restored
-            && swap.gate.etcd.protects()
-            && let Some(problem) = etcd::downgrade(node.host, &files.state.etcd, &manifest)
-        {
+        if !is_restored && let Some(problem) = hindrance(node, files, swap, &manifest) {
             let summary = format!("The manifest was left in place, since {problem}");
             return conclude(files, FailureOutcome::LeftInPlace, &summary);
         }
@@ -221,6 +229,12 @@ impl Swap {
     fn is_abandoned(&self, now: &BootTime, is_watched: bool) -> bool {
         !(is_watched && self.rehearsal.is_under_way(now)) && now.since(self.last_step()) > 2 * WATCHDOG_PATIENCE
     }
+}
+
+/// Why the pod to fall back to could not read the data.
+fn hindrance(node: &Node, files: &SetFiles, swap: &Swap, good: &Manifest) -> Option<String> {
+    let downgrade = swap.gate.etcd.protects().then(|| etcd::downgrade(node.host, &files.state.etcd, good)).flatten();
+    downgrade.or_else(|| Some(format!("the last good one {}", keys::bars_return(node, files, good, false)?)))
 }
 
 fn seconds(seconds: u32) -> Duration {

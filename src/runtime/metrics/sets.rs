@@ -13,7 +13,8 @@ use prometheus_client::registry::Registry;
 use super::Labels;
 use crate::api::conditions::{FALLBACK_DEGRADED, NODE_INSTALLER_PROGRESSING};
 use crate::api::{
-    Condition, FailureOutcome, ManagementState, Moment, NodeStatus, Revision, StaticPodSet, StaticPodSetStatus,
+    Certificate, Condition, FailureOutcome, ManagementState, Moment, NodeStatus, Revision, StaticPodSet,
+    StaticPodSetStatus,
 };
 
 /// From one node to some hundreds.
@@ -123,6 +124,17 @@ impl Sets {
         gauge("rollout_idle_seconds", "How long it has gone without finishing a node, or 0", &|set| {
             let settled = set.status().members().filter_map(|node| node.installation.settled_time);
             age(rollout_start(set.status()).map(|start| settled.fold(start, Moment::max)))
+        });
+        let first = |set: &StaticPodSet, time: fn(&Certificate) -> Moment| {
+            let reported = set.status().members().flat_map(|node| &node.guarding.certificates);
+            // One from 1970 or before must not pass for none.
+            reported.flat_map(|it| &it.items).map(time).min().map_or(0, |first| (first.0 / 1000).max(1))
+        };
+        gauge("certificate_expiry_timestamp_seconds", "When the pods' first certificate expires, or 0", &|set| {
+            first(set, Certificate::expiry)
+        });
+        gauge("certificate_warning_timestamp_seconds", "From when one makes the set Degraded, or 0", &|set| {
+            first(set, Certificate::warning)
         });
         self.register_states(registry);
         self.register_counts(registry);

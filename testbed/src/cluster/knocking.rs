@@ -20,8 +20,7 @@ use crate::{HttpResponse, http};
 const PACE: Duration = Duration::from_millis(100);
 /// A busy server is slow, which is no failure.
 const PATIENCE: Duration = Duration::from_secs(30);
-const READ: &str = "GET /api/v1/namespaces/default/endpoints/kubernetes";
-const WRITE: &str = "PATCH /api/v1/namespaces/default";
+const SERVICE: [&str; 2] = ["endpoints/kubernetes", ""];
 
 #[derive(Debug, Default)]
 pub struct Knocks {
@@ -35,12 +34,23 @@ pub struct Knocks {
 impl Cluster {
     /// Sends each address ten requests a second while `work` runs, as an administrator: reads and writes in turn.
     pub fn knocking<T>(&self, addresses: &[SocketAddr], work: impl FnOnce() -> T) -> (T, Knocks) {
+        self.knocking_on(SERVICE, addresses, work)
+    }
+
+    /// The same for the object to read and the object to write, by their paths in the namespace `default`.
+    pub fn knocking_on<T>(
+        &self,
+        objects: [&str; 2],
+        addresses: &[SocketAddr],
+        work: impl FnOnce() -> T,
+    ) -> (T, Knocks) {
         let (began, (working, end)) = (Instant::now(), mpsc::channel::<()>());
         thread::scope(|scope| {
             let knocker = scope.spawn(move || {
                 let mut all = Vec::new();
                 for round in 1.. {
-                    let knock = |&address| scope.spawn(move || (began.elapsed(), address, self.knock(address, round)));
+                    let knock =
+                        |&address| scope.spawn(move || (began.elapsed(), address, self.knock(address, objects, round)));
                     all.extend(addresses.iter().map(knock));
                     if end.recv_timeout((PACE * round).saturating_sub(began.elapsed()))
                         != Err(RecvTimeoutError::Timeout)
@@ -60,18 +70,21 @@ impl Cluster {
         })
     }
 
-    fn knock(&self, address: SocketAddr, round: u32) -> io::Result<HttpResponse> {
+    fn knock(&self, address: SocketAddr, [read, write]: [&str; 2], round: u32) -> io::Result<HttpResponse> {
         let stream = self.connect(address, PATIENCE)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         let session =
             ClientConnection::new(Arc::clone(&self.entrances.tls), address.ip().into()).map_err(io::Error::other)?;
         let stream = StreamOwned::new(session, stream);
+        let line = |verb: &str, object: &str| {
+            format!("{verb} /api/v1/namespaces/default/{object}").trim_end_matches('/').to_owned()
+        };
         if round.is_multiple_of(2) {
-            return http::exchange(stream, address, READ, "");
+            return http::exchange(stream, address, &line("GET", read), "");
         }
         let patch = json!({"metadata": {"annotations": {"knocked": round.to_string()}}});
-        http::exchange(stream, address, WRITE, &patch.to_string())
+        http::exchange(stream, address, &line("PATCH", write), &patch.to_string())
     }
 }
 

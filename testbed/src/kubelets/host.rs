@@ -6,9 +6,9 @@ use std::time::Duration;
 use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{NodeName, Token};
 use static_pod_operator::manifest::{Manifest, Probe};
-use static_pod_operator::node::etcd::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
+use static_pod_operator::node::etcd::{Answer, Entry, EtcdHost, Fault, Identity, Launch, Listed};
 use static_pod_operator::node::{
-    BootTime, Container, ContainerState, Error, Host, LastWords, Memory, PathKind, Sandbox,
+    BootTime, Container, ContainerState, Error, FileFacts, Files, Host, LastWords, Memory, PathKind, Sandbox,
 };
 use static_pod_operator::protocol::Peer;
 
@@ -43,6 +43,18 @@ pub(super) struct FakeHost<'a> {
 }
 
 impl Host for FakeHost<'_> {
+    fn file_facts(&self, _: &str) -> Option<FileFacts> {
+        None
+    }
+
+    fn list_directory(&self, _: &str, _: usize) -> Vec<String> {
+        Vec::new()
+    }
+
+    fn run_kubeadm(&self, _: &str, _: &[Vec<String>], _: Files) -> Result<Files, String> {
+        unreachable!("the node has no kubeadm")
+    }
+
     fn read_file(&self, _: &str) -> Option<Vec<u8>> {
         None
     }
@@ -163,6 +175,10 @@ impl EtcdHost for NoEtcd {
 
     fn members(&self, _: &str, _: &[Identity]) -> Result<Vec<Listed>, Fault> {
         unreachable!("no member has answered")
+    }
+
+    fn entries(&self, _: &str, _: &[Identity], _: [&[u8]; 2], _: u64) -> Result<Vec<Entry>, Fault> {
+        Err(Fault::Other("connection refused".into()))
     }
 
     fn hand_over(&self, _: &str, _: &[Identity], _: u64) -> Result<(), Fault> {

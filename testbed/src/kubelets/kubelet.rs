@@ -108,7 +108,7 @@ impl Kubelet {
         let host = FakeHost { shared: &self.shared, machine: &self.machine, operand, now: self.now };
         task(&Node {
             site,
-            layout: Layout { set: site.set.clone(), manifests, resources },
+            layout: Layout { manifests, resources, ..Layout::in_pod(&site.set) },
             disk: &LinuxDisk,
             host: &host,
         })

@@ -53,6 +53,8 @@ printf %s "$PROGRAMS" | while read -r target source; do
     bind_read_only "$source" ".$target"
 done
 unset PROGRAMS
+# Where the operator looks for kubeadm.
+ln -sfn testbed/bin opt/bin
 bind_read_only "$images" mnt/images
 
 mount --rbind /dev dev

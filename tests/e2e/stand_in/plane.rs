@@ -88,7 +88,9 @@ impl Plane {
         let ready_since = lab.run(readiness);
         let ((), knocks) = lab.knocking(&addresses, || {
             work();
-            nodes.iter().for_each(|node| self.await_calm(node));
+            for node in &nodes {
+                self.await_calm(node);
+            }
         });
         println!("{} requests, {} failed", knocks.sent, knocks.failures.len());
         assert!(knocks.sent > 0 && knocks.failures.is_empty() && knocks.unlisted == 0, "{knocks:#?}");

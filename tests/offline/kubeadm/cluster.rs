@@ -1,10 +1,11 @@
 //! An etcd that a test describes. The node's member has id 0, and listens on loopback.
 
 use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::io;
 
 use ring::digest::{SHA256, digest};
-use static_pod_operator::node::etcd::{Answer, EtcdHost, Fault, Identity, Launch, Listed};
+use static_pod_operator::node::etcd::{Answer, Entry, EtcdHost, Fault, Identity, Launch, Listed};
 use static_pod_operator::node::{Container, Sandbox};
 
 pub const DATABASE: &[u8] = &[7; 100];
@@ -17,6 +18,8 @@ pub struct Cluster {
     pub snapshot_bytes: usize,
     pub hand_over: Result<(), Fault>,
     pub successors: RefCell<Vec<u64>>,
+    /// By their keys.
+    pub stored: BTreeMap<String, String>,
     /// The manifest, as the node has last read it.
     pub(super) manifest: RefCell<String>,
 }
@@ -32,6 +35,7 @@ impl Cluster {
             snapshot_bytes: usize::MAX,
             hand_over: Ok(()),
             successors: RefCell::default(),
+            stored: BTreeMap::new(),
             manifest: RefCell::default(),
         }
     }
@@ -64,6 +68,13 @@ impl EtcdHost for Cluster {
     fn members(&self, _: &str, _: &[Identity]) -> Result<Vec<Listed>, Fault> {
         let listed = |id: u64| Listed { id, name: format!("m{id}"), urls: vec![id.to_string()], is_learner: false };
         Ok((0..self.members.len() as u64).map(listed).collect())
+    }
+
+    fn entries(&self, _: &str, _: &[Identity], [from, to]: [&[u8]; 2], most: u64) -> Result<Vec<Entry>, Fault> {
+        self.members[0].clone()?;
+        let found = self.stored.iter().filter(|(key, _)| (from..to).contains(&key.as_bytes()));
+        let entries = found.map(|(key, value)| Entry { key: key.clone().into(), value: value.clone().into() });
+        Ok(entries.take(most.try_into().unwrap()).collect())
     }
 
     fn hand_over(&self, _: &str, _: &[Identity], successor: u64) -> Result<(), Fault> {

@@ -2,8 +2,10 @@
 
 mod adopting;
 mod carrying;
+mod certificates;
 mod cluster;
 mod etcd;
+mod keys;
 mod overlays;
 mod rehearsals;
 mod rig;

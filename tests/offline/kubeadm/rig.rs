@@ -1,7 +1,8 @@
 //! One node's disk, the real kubeadm in a dry run to write its manifests, and the reconciler that keeps kubeadm's
 //! configuration. Every pod is healthy at once, unless it has [`BROKEN`] among its flags.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ use static_pod_operator::node::etcd::EtcdHost;
 use static_pod_operator::node::linux::LinuxDisk;
 use static_pod_operator::node::tasks::{self, Watchdog};
 use static_pod_operator::node::{
-    BootTime, Container, ContainerState, Error, Host, LastWords, Layout, Memory, Node, PathKind, Sandbox, SetFiles,
+    BootTime, Container, ContainerState, Error, FileFacts, Files, Host, LastWords, Layout, Memory, Node, PathKind,
+    Sandbox, SetFiles,
 };
 use static_pod_operator::protocol::{Commit, Outcome, Peer, Report, Site};
 use static_pod_operator::revision::Content;
@@ -33,6 +35,10 @@ use crate::cached::{self, Cached};
 use crate::{content, node};
 
 pub const BROKEN: &str = "broken";
+/// Of every container.
+const AGE: Duration = Duration::from_hours(1);
+
+pub type Kubeadm = fn(&[Vec<String>], Files) -> Result<Files, String>;
 
 pub struct Rig {
     name: &'static str,
@@ -46,6 +52,14 @@ pub struct Rig {
     pub outsiders: Vec<NodeName>,
     pub etcd: Cluster,
     pub free_memory: u64,
+    /// What the node has in place of `kubeadm certs renew`.
+    pub renewer: Option<Kubeadm>,
+    /// How often the kubelet has started the containers anew.
+    pub restarts: u8,
+    /// Merged into what the controller asks of a stage.
+    pub payload: Value,
+    /// The manifest that there was when each file was last edited.
+    edits: RefCell<BTreeMap<String, String>>,
     root: TempDir,
     pub clock: Cell<u64>,
 }
@@ -79,6 +93,10 @@ impl Rig {
             outsiders: Vec::new(),
             etcd: Cluster::of(1),
             free_memory: 4 << 30,
+            renewer: None,
+            restarts: 0,
+            payload: json!({}),
+            edits: RefCell::default(),
             root,
             clock: Cell::new(0),
         }
@@ -113,8 +131,25 @@ impl Rig {
     }
 
     pub fn layout(&self) -> Layout {
-        let [manifests, resources] = ["manifests", "resources"].map(|name| self.root.path().join(name));
-        Layout { set: self.name.into(), manifests, resources }
+        let [manifests, resources, kubernetes] = ["manifests", "resources", ""].map(|name| self.root.path().join(name));
+        Layout { set: self.name.into(), manifests, resources, kubernetes }
+    }
+
+    /// Where a path of the node is. It has nothing outside kubeadm's directory.
+    fn place(&self, path: &str) -> Option<PathBuf> {
+        Some(self.root.path().join(path.strip_prefix("/etc/kubernetes/")?.replace("static-pod-resources", "resources")))
+    }
+
+    /// Writes a file that was there before the pod started.
+    pub fn put(&self, path: &str, text: &str) {
+        let place = self.place(path).unwrap();
+        fs::create_dir_all(place.parent().unwrap()).and_then(|()| fs::write(place, text)).unwrap();
+    }
+
+    /// Writes one under the running pod.
+    pub fn overwrite(&self, path: &str, text: &str) {
+        self.put(path, text);
+        self.edits.borrow_mut().insert(path.into(), self.text());
     }
 
     pub fn text(&self) -> String {
@@ -206,17 +241,19 @@ impl Rig {
     pub fn stage(&self, local: bool, permit: &Value) -> Result<Commit, Box<Report>> {
         let (set, content) = (self.set(), self.content());
         let facts = node(self.number).facts(&content.document);
-        let payload = json!({
+        let mut payload = json!({
             "target": {"revision": 1, "hash": content.hash_for(&facts).unwrap()}, "facts": facts, "mayFallBack": true,
             "etcd": set.spec.etcd, "pulled": true, "local": local, "shared": content.document.shared_name(),
             "takeover": {"adoption": set.spec.adoption, "repair": self.spec["drift"] == "Repair", "merged": []},
         });
+        json_patch::merge(&mut payload, &self.payload);
+        let renews = payload["renewal"].is_object();
         let order = json!({"attempt": self.now().millis.to_string(), "payload": (permit != "release" && permit != "removal").then_some(payload)});
         let order = serde_json::from_value(order).unwrap();
         let staged = self.on_node(|node| tasks::stage(node, &order, (!local).then_some(&content))).unwrap();
         let Outcome::Staged { token, .. } = staged.outcome else { return Err(staged.into()) };
         let gate = json!({"minReadySeconds": 0, "deadlineSeconds": 9, "mayFallBack": set.spec.fallback.policy == FallbackPolicy::Automatic, "mayRestartKubelet": false, "image": "i", "etcd": set.spec.etcd});
-        Ok(serde_json::from_value(json!({"token": token, "permit": permit, "gate": gate})).unwrap())
+        Ok(serde_json::from_value(json!({"token": token, "permit": permit, "gate": gate, "renews": renews})).unwrap())
     }
 
     pub fn update(&self, local: bool) -> Report {
@@ -308,9 +345,10 @@ impl Host for Rig {
     fn sandboxes_of(&self, name: &str) -> Result<Vec<Sandbox>, Error> {
         let sandbox = |manifest: Manifest| {
             let running = |name: &str| Container {
-                id: name.into(),
+                id: format!("{name}-{}", self.restarts),
                 name: name.into(),
                 state: ContainerState::Running,
+                age: AGE,
                 ..Container::default()
             };
             let containers = manifest.services().map(|service| running(service.name)).collect();
@@ -365,7 +403,23 @@ impl Host for Rig {
     }
 
     fn read_file(&self, path: &str) -> Option<Vec<u8>> {
-        fs::read(self.layout().resources.join(path.strip_prefix("/etc/kubernetes/static-pod-resources/")?)).ok()
+        fs::read(self.place(path)?).ok()
+    }
+
+    fn file_facts(&self, path: &str) -> Option<FileFacts> {
+        let is_there = self.read_file(path).is_some() || (path == "/usr/bin/kubeadm" && self.renewer.is_some());
+        let age =
+            if self.edits.borrow().get(path).is_some_and(|then| *then == self.text()) { AGE / 2 } else { AGE * 2 };
+        is_there.then_some(FileFacts { bytes: 1, written: age, changed: age })
+    }
+
+    fn list_directory(&self, path: &str, most: usize) -> Vec<String> {
+        let entries = self.place(path).and_then(|place| fs::read_dir(place).ok()).into_iter().flatten();
+        entries.take(most).map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+    }
+
+    fn run_kubeadm(&self, _: &str, calls: &[Vec<String>], files: Files) -> Result<Files, String> {
+        self.renewer.unwrap()(calls, files)
     }
 
     /// Their pods listen on loopback, so only their kubelets answer.

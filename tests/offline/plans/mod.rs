@@ -1,5 +1,6 @@
 //! Tables of what each reconciler does, given one situation.
 
+mod custody;
 mod etcd;
 mod installer;
 mod owner;

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::post::Post;
-use super::{Plan, resident};
+use super::{Plan, expiry, resident};
 use crate::api::conditions::{DRIFT_DEGRADED, urgent};
 use crate::api::labels::Role;
-use crate::api::{Drift, Guarding, ManagementState, NodeName, NodeStatus};
+use crate::api::{Certificates, Drift, Guarding, ManagementState, Moment, NodeName, NodeStatus};
 use crate::kinds::static_pod_set::member::drift_since;
 use crate::kinds::static_pod_set::objects::MESSAGE_BYTES;
 use crate::kinds::static_pod_set::{PODS, PodView, SetSnapshot};
@@ -23,21 +23,24 @@ fn recorded(entry: &NodeStatus) -> Option<&Drift> {
     drift_since(entry, &entry.installation).filter(|_| !entry.installation.is_swapping())
 }
 
-fn order(seen: &SetSnapshot, entry: &NodeStatus, drift: Option<&Drift>) -> Audit {
+fn order(seen: &SetSnapshot, entry: &NodeStatus, fields: &Guarding) -> Audit {
     // In steps, not on a slope: a new order replaces the pod.
     let size = seen.set.status().node_statuses.len().next_power_of_two();
     Audit {
-        known: drift.map(Drift::digest),
+        known: fields.drift.as_ref().map(Drift::digest),
         expected: entry.installation.on_disk().desired_hash,
         longest_message: (size > LARGE_SET).then_some(MESSAGE_BYTES / size),
+        certificates: fields.certificates.clone().map(|known| Certificates { time: Moment::default(), ..known }),
+        recheck: expiry::is_in_doubt(entry, fields),
     }
 }
 
 /// Takes the news from a pod that has ended, and returns whether it ended to give news.
-fn absorb(seen: &SetSnapshot, pod: &PodView, drift: &mut Option<Drift>, plan: &mut Plan) -> bool {
-    let outcome =
-        pod.ending.as_ref().and_then(|ending| Report::decode(&ending.message).ok()).map(|report| report.outcome);
-    let Some(Outcome::Audited(found)) = outcome else { return false };
+fn absorb(seen: &SetSnapshot, pod: &PodView, fields: &mut Guarding, plan: &mut Plan) -> bool {
+    let report = pod.ending.as_ref().and_then(|ending| Report::decode(&ending.message).ok());
+    let Some(Report { outcome: Outcome::Audited(found), certificates, .. }) = report else { return false };
+    fields.certificates = certificates.map(|found| Certificates { time: seen.now, ..found });
+    let drift = &mut fields.drift;
     if found.as_ref().map(Drift::digest) != drift.as_ref().map(Drift::digest) {
         match &found {
             Some(found) => plan.warning("DriftFound", &format!("{}: {}", pod.node, found.message)),
@@ -53,6 +56,7 @@ pub(super) fn audit(post: &Post, fields: &mut Guarding, plan: &mut Plan) {
     let Post { seen, entry, node, .. } = *post;
     let (name, pause) = (fields.audit.take(), fields.audit_paused.take());
     fields.drift = recorded(entry).cloned();
+    fields.certificates.take_if(|_| seen.set.management_state() == ManagementState::Removed);
     // It goes with the evicted guard, in the same write.
     let is_kept_for_now = name.is_some() && fields.guard.is_some() && !entry.installation.is_swapping();
     let is_idle =
@@ -62,10 +66,10 @@ pub(super) fn audit(post: &Post, fields: &mut Guarding, plan: &mut Plan) {
     }
     // On a full node the guard gets the last pod slot.
     let gives_way = post.takes_guard() && fields.guard_failure.is_some();
-    let task = |drift: Option<&Drift>| Task::Audit(order(seen, entry, drift));
+    let task = |fields: &Guarding| Task::Audit(order(seen, entry, fields));
     if let Some(pod) = name.as_ref().and_then(|name| seen.pods.get(name)) {
-        let is_over = absorb(seen, pod, &mut fields.drift, plan)
-            || resident::is_outdated(seen, pod, node, task(fields.drift.as_ref()))
+        let is_over = absorb(seen, pod, fields, plan)
+            || resident::is_outdated(seen, pod, node, task(fields))
             || resident::is_spent(pod, plan);
         fields.audit = name.filter(|_| !is_over && !gives_way);
         return;
@@ -77,7 +81,7 @@ pub(super) fn audit(post: &Post, fields: &mut Guarding, plan: &mut Plan) {
     let is_guard_starting = post.takes_guard() && fields.guard.as_ref().is_none_or(|guard| guard.ready.is_none());
     if fields.audit_paused.is_none() && !gives_way && !is_guard_starting {
         let name = name.unwrap_or_else(|| resident::fresh_name(seen, Role::Audit, node));
-        plan.create(&PODS, resident::pod(seen, &name, node, task(fields.drift.as_ref())));
+        plan.create(&PODS, resident::pod(seen, &name, node, task(fields)));
         fields.audit = Some(name);
     }
 }

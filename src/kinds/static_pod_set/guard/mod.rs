@@ -5,6 +5,7 @@
 
 mod disruption;
 mod drift;
+mod expiry;
 mod lapse;
 mod post;
 mod resident;
@@ -15,7 +16,7 @@ use std::collections::BTreeSet;
 use self::post::Post;
 use self::succession::Successions;
 use super::{PODS, PerNode, SetSnapshot};
-use crate::api::conditions::{DRIFT_DEGRADED, GUARD_CONTROLLER_DEGRADED};
+use crate::api::conditions::{CERTIFICATES_DEGRADED, DRIFT_DEGRADED, GUARD_CONTROLLER_DEGRADED};
 use crate::api::labels::Role;
 use crate::api::{Guarding, ManagementState};
 use crate::common::Visibility;
@@ -28,7 +29,7 @@ pub(crate) struct GuardReconciler;
 impl Reconciler for GuardReconciler {
     const MANAGER: &'static str = "staticpod-guard";
     const DEGRADED: &'static str = GUARD_CONTROLLER_DEGRADED;
-    const OTHER_CONDITIONS: &'static [&'static str] = &[DRIFT_DEGRADED];
+    const OTHER_CONDITIONS: &'static [&'static str] = &[DRIFT_DEGRADED, CERTIFICATES_DEGRADED];
     type Snapshot = SetSnapshot;
     type Fields = PerNode<(), Guarding>;
     type Memory = ();
@@ -44,6 +45,7 @@ impl Reconciler for GuardReconciler {
         }
         plan.problems(Self::DEGRADED, &problems);
         drift::condition(seen, plan);
+        expiry::condition(seen, plan);
     }
 }
 

@@ -44,13 +44,16 @@ fn goal(member: &Member, plan: &mut Plan) -> Option<Goal> {
     }
     let target = Target { revision: desire.desired_revision?, hash: desire.desired_hash.clone()? };
     let is_in_place = !member.is_swapping() && installation.on_disk().desired_hash == desire.desired_hash;
-    let is_wanted = if is_in_place && installation.is_stranded() {
+    let is_wanted = if is_in_place && installation.primed && !installation.is_stranded() {
+        // A brake keeps it between the two passes, with content that no revision could give it again.
+        false
+    } else if is_in_place && installation.is_stranded() {
         // Judging a pod again restarts nothing, and is how health after a missed deadline comes to count.
         let due =
             installation.last_failed_time.unwrap_or_default() + backoff(installation.last_failed_count.unwrap_or(1));
         member.state().work().is_some() || (member.ready_mirror().is_some() && plan.is_due(due))
     } else {
-        (!is_in_place || is_to_be_repaired(member))
+        (!is_in_place || is_to_be_repaired(member) || needs_certificates(member, plan))
             && may_start(rules, member.entry, Start::Update { member, target: &target }).is_ok()
     };
     is_wanted.then_some(Goal::Install(target))
@@ -63,6 +66,10 @@ fn restoration(member: &Member, rules: Rules, plan: &mut Plan) -> Option<Target>
     let under_way = work.and_then(|work| if let Goal::Restore(target) = &work.goal { Some(target) } else { None });
     if !has_owner(rules.set) || member.is_swapping() {
         return under_way.cloned();
+    }
+    // What it runs is no revision's content. The second pass takes in what the owner has written.
+    if installation.primed {
+        return None;
     }
     let Desire { desired_revision, desired_hash } = installation.on_disk();
     let target =
@@ -88,6 +95,10 @@ fn restoration(member: &Member, rules: Rules, plan: &mut Plan) -> Option<Target>
         }
     };
     is_called_for.then_some(target)
+}
+
+fn needs_certificates(member: &Member, plan: &mut Plan) -> bool {
+    !member.outdated_certificates().is_empty() || member.renewal_due().is_some_and(|due| plan.is_due(due))
 }
 
 fn is_to_be_repaired(member: &Member) -> bool {

@@ -7,6 +7,7 @@ use k8s_openapi::api::core::v1::Pod;
 use super::{InstallerMemory, Member, Plan};
 use crate::api::{DriftPolicy, FallbackPolicy, Finding, Refusal, Revision, SetbackReason, StaticPodSet, labels};
 use crate::common::NodeView;
+use crate::common::revisions::Lookup;
 use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::objects::{attempt_pod, owned_pod, site, task_pod};
@@ -15,7 +16,9 @@ use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::kinds::static_pod_set::{PODS, SetSnapshot};
 use crate::kubeadm::Component;
 use crate::manifest::Manifest;
-use crate::protocol::{Commit, HealthGate, Latest, Payload, Permit, Stage, Takeover, Target, Task, Trial, pod};
+use crate::protocol::{
+    Commit, HealthGate, Latest, Payload, Permit, Renewal, Stage, Takeover, Target, Task, Trial, pod,
+};
 use crate::revision::{Content, Document};
 
 /// The kubelet backs off for 10 to 15 s after finding the old pod still there, unless its mirror pod changes.
@@ -50,7 +53,7 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
                 Some(target) => Some(payload(member, node, work, target)?),
                 None => None,
             };
-            Task::Stage(Stage { attempt: work.id.clone(), payload })
+            Task::Stage(Stage { attempt: work.id.clone(), payload }.into())
         }
         State::Pulling { work, .. } => {
             let manifest = manifest(member, seen.content(work.goal.target()?.revision)?);
@@ -77,6 +80,7 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
                 rehearse: rehearses(&seen.set),
             },
             most_pods: node.most_pods,
+            renews: member.is_to_renew(),
         }),
         _ => return None,
     };
@@ -101,7 +105,8 @@ fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Op
     if document.is_none() && (!local || is_coming) {
         return None;
     }
-    let current = installation.current_revision.zip(installation.current_hash.clone());
+    // A first pass is pruned with the revision that it is for.
+    let current = installation.current_revision.zip(installation.current_hash.clone()).filter(|_| !installation.primed);
     Some(Payload {
         target: target.clone(),
         facts: document.map(|document| node.facts(document)).unwrap_or_default(),
@@ -123,7 +128,17 @@ fn payload(member: &Member, node: &NodeView, work: &Work, target: &Target) -> Op
             .filter(|it| !it.volumes.is_empty() || !it.overrides.is_empty())
             .and_then(|it| it.eject_to.clone()),
         etcd: seen.set.spec.etcd,
+        outdated: if local { Vec::new() } else { member.outdated_certificates() },
+        renewal: (!local && member.is_to_renew()).then(|| renewal(seen)),
+        lacks_agreement: !member.dissenters(target.revision).is_empty(),
+        peer_keys: member.peer_keys(target.revision),
     })
+}
+
+fn renewal(seen: &SetSnapshot) -> Renewal {
+    let config = if let Lookup::Found(view) = &seen.kubeadm { view.config.clone().ok() } else { None };
+    // The request's time is by someone else's clock.
+    Renewal { time: seen.now.max(seen.set.spec.certificates.renewal_requested.unwrap_or_default()), config }
 }
 
 /// The pod that `content` gives on the member's node.

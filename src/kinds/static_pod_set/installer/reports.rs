@@ -69,6 +69,10 @@ fn hear(seen: &SetSnapshot, member: &mut Member, ending: &Ending, plan: &mut Pla
     member.installation.live_serial.take_if(|_| lacks_path);
 
     let Work { goal, since, .. } = member.state().work()?.clone();
+    member.installation.last_renewal = member.installation.last_renewal.max(report.renewed);
+    if report.agreement.is_some() {
+        member.installation.agreement.clone_from(&report.agreement);
+    }
     end_phase(member, answer(report.outcome), report.standing.clone(), plan);
     if *member.state() == State::Idle {
         let checked = || owner::checked(&member.installation, member.mirror, since);
@@ -208,9 +212,14 @@ fn record_standing(seen: &SetSnapshot, member: &mut Member, report: &Report) {
     // An edit may be undone on the node, and no report would then say that the file is the adopted one again.
     if *standing != Standing::Foreign {
         installation.adopted = report.adopted;
+        installation.primed = report.primed;
+    }
+    if *standing != Standing::Foreign && !report.primed {
         installation.shared_files.clone_from(&report.shared);
     }
     match standing {
+        // It has the revision only after the second pass.
+        Standing::Settled(hash) if report.primed => installation.current_hash = Some(hash.clone()),
         Standing::Settled(hash) if installation.current_hash.as_ref() != Some(hash) => {
             installation.current_hash = Some(hash.clone());
             installation.current_revision =

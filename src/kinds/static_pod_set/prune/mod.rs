@@ -108,11 +108,14 @@ fn can_wait(seen: &SetSnapshot, in_use: &BTreeSet<String>, plan: &mut Plan<Prune
         && !plan.is_due(oldest + patience)
 }
 
-/// The newest revisions, and every one that anything refers to.
+/// The newest revisions, and every one that anything refers to. Deleting the Secret of one that is only kept as history
+/// takes it off the nodes too, which is how a retired key is purged.
 fn keep(seen: &SetSnapshot) -> BTreeSet<Revision> {
     let (spec, status) = (&seen.set.spec, seen.set.status());
     let latest = status.publication.latest_available_revision;
     let newest = (1..=latest.map_or(0, |latest| latest.0)).rev().take(spec.revision_history_limit).map(Revision);
+    let exists = |revision: &Revision| seen.stored.revisions.contains_key(revision);
+    let newest = newest.filter(|revision| exists(revision) || !latest.as_ref().is_some_and(exists));
     let by_nodes =
         status.members().flat_map(|entry| [entry.installation.target_revision].into_iter().chain(given(entry)));
     by_nodes.chain([status.progress.stable_revision, spec.rollout.pinned_revision]).flatten().chain(newest).collect()
