@@ -23,7 +23,8 @@ pub(super) struct Rollback {
     /// The revision; by default the newest that completed and differs from the latest
     #[arg(long, visible_alias = "to-revision", value_name = "N", value_parser = history::revision)]
     to: Option<Revision>,
-    /// Go back even to a revision that failed, or past one made under `fallback.policy: Never`
+    /// Go back even to a revision that failed, or past one made under `fallback.policy: Never`; nodes still refuse to lose
+    /// an encryption key
     #[arg(long)]
     force: bool,
     /// End a rollback: follow the template and its inputs again

@@ -58,7 +58,7 @@ fn defaults_are_filled_in_and_unknown_template_fields_survive() {
     let defaults = json!({
         "nodeSelector": {"matchLabels": {"node-role.kubernetes.io/control-plane": ""}},
         "template": {"metadata": {"namespace": "kube-system"}, "spec": {"future": 1}},
-        "rollout": {"maxUnavailable": 1, "minReadySeconds": 5, "deadlineSeconds": 300, "paused": false},
+        "rollout": {"maxUnavailable": 1, "minReadySeconds": 5, "deadlineSeconds": 300, "paused": false, "standIn": true},
         "fallback": {"policy": "Automatic", "restartKubelet": true},
         "guard": {"enabled": true},
         "managementState": "Managed",

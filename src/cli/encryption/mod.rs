@@ -63,11 +63,9 @@ pub(super) async fn run(options: Options) -> Outcome {
         Command::Rotate => Box::pin(rotate::run(&client, &set)).await,
         Command::Rewrite => {
             // Until every server writes with one key, objects would go back and forth.
-            if let Some(brake) = following::brake(&set).filter(|_| {
-                set.status()
-                    .members()
-                    .any(|it| it.installation.current_revision != set.status().publication.latest_available_revision)
-            }) {
+            let latest = set.status().publication.latest_available_revision;
+            let is_behind = set.status().members().any(|entry| entry.installation.current_revision != latest);
+            if let Some(brake) = following::brake(&set).filter(|_| is_behind) {
                 return Err(format!("not every node runs the latest revision: {brake}").into());
             }
             rewrite::all(&client, &following::complete(&client, name).await?).await?;

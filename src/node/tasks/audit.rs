@@ -35,8 +35,11 @@ impl Auditor {
             drift.message = text::clip(&drift.message, longest);
         }
         let (known, room) = (order.certificates.as_ref(), order.longest_message.unwrap_or(CERTIFICATE_BYTES));
+        // A mount of the pod's may hang, and must not keep the lock from a fallback.
+        let manifest = files.manifest().cloned();
+        drop(files);
         // A runtime that does not answer must not keep drift from being reported.
-        let surveyed = files.manifest().and_then(|pod| certificates::survey(node, pod, known, room).ok());
+        let surveyed = manifest.and_then(|pod| certificates::survey(node, &pod, known, room).ok());
         // kubeadm restarts a pod itself when it has renewed its certificates for an upgrade.
         let surveyed = surveyed.filter(|now| now.as_ref() == known || !node.host.is_kubeadm_running());
         let certificates = surveyed.unwrap_or_else(|| known.cloned());
