@@ -20,7 +20,8 @@ use crate::{HttpResponse, http};
 const PACE: Duration = Duration::from_millis(100);
 /// A busy server is slow, which is no failure.
 const PATIENCE: Duration = Duration::from_secs(30);
-const SERVICE: [&str; 2] = ["endpoints/kubernetes", ""];
+/// Writes to one object would conflict, and on a busy machine starve each other until they time out.
+const OBJECTS: usize = 31;
 
 #[derive(Debug, Default)]
 pub struct Knocks {
@@ -34,24 +35,36 @@ pub struct Knocks {
 impl Cluster {
     /// Sends each address ten requests a second while `work` runs, as an administrator: reads and writes in turn.
     pub fn knocking<T>(&self, addresses: &[SocketAddr], work: impl FnOnce() -> T) -> (T, Knocks) {
-        self.knocking_on(SERVICE, addresses, work)
+        self.knocking_on("ConfigMap", Some("endpoints/kubernetes"), addresses, work)
     }
 
-    /// The same for the object to read and the object to write, by their paths in the namespace `default`.
+    /// The same with objects of this kind, which it makes in the namespace `default`. It reads those too, unless it is
+    /// given the path of another there.
+    ///
+    /// # Panics
+    ///
+    /// If the objects cannot be made.
     pub fn knocking_on<T>(
         &self,
-        objects: [&str; 2],
+        kind: &str,
+        read: Option<&str>,
         addresses: &[SocketAddr],
         work: impl FnOnce() -> T,
     ) -> (T, Knocks) {
+        let object = |number| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": format!("knocked-{number}"), "namespace": "default"}});
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": (0..OBJECTS).map(object).collect::<Vec<_>>()});
+        self.kubectl_with_input(["apply", "--server-side", "--validate=false", "--filename=-"], &list.to_string())
+            .expect("the objects to write");
         let (began, (working, end)) = (Instant::now(), mpsc::channel::<()>());
         thread::scope(|scope| {
             let knocker = scope.spawn(move || {
                 let mut all = Vec::new();
                 for round in 1.. {
-                    let knock =
-                        |&address| scope.spawn(move || (began.elapsed(), address, self.knock(address, objects, round)));
-                    all.extend(addresses.iter().map(knock));
+                    for &address in addresses {
+                        let write = format!("{}s/knocked-{}", kind.to_lowercase(), all.len() % OBJECTS);
+                        let knock = move || self.knock(address, [read.unwrap_or(&write), &write], round);
+                        all.push(scope.spawn(move || (began.elapsed(), address, knock())));
+                    }
                     if end.recv_timeout((PACE * round).saturating_sub(began.elapsed()))
                         != Err(RecvTimeoutError::Timeout)
                     {
@@ -77,9 +90,7 @@ impl Cluster {
         let session =
             ClientConnection::new(Arc::clone(&self.entrances.tls), address.ip().into()).map_err(io::Error::other)?;
         let stream = StreamOwned::new(session, stream);
-        let line = |verb: &str, object: &str| {
-            format!("{verb} /api/v1/namespaces/default/{object}").trim_end_matches('/').to_owned()
-        };
+        let line = |verb: &str, object: &str| format!("{verb} /api/v1/namespaces/default/{object}");
         if round.is_multiple_of(2) {
             return http::exchange(stream, address, &line("GET", read), "");
         }

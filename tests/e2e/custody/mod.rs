@@ -22,7 +22,6 @@ fn boot(nodes: usize, components: &[&'static str]) -> Option<Lab> {
     for name in components {
         set(&lab, name).settled(1);
     }
-    lab.run("create secret generic knocked");
     Some(lab)
 }
 
@@ -52,7 +51,7 @@ fn refuse(lab: &Lab, words: &str, reason: &str) {
 /// Runs `work`, and sees that a Secret can be written and read through every API server meanwhile.
 fn unnoticed(lab: &Lab, work: impl FnOnce()) {
     let servers: Vec<SocketAddr> = lab.node_names().iter().map(|node| lab.api_server_address(node).unwrap()).collect();
-    let ((), knocks) = lab.knocking_on(["secrets/knocked"; 2], &servers, work);
+    let ((), knocks) = lab.knocking_on("Secret", None, &servers, work);
     println!("{} requests, {} failed", knocks.sent, knocks.failures.len());
     assert!(knocks.sent > 0 && knocks.failures.is_empty(), "{knocks:#?}");
 }
