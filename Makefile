@@ -19,7 +19,7 @@ ANY_TESTBED = $(firstword $(wildcard $(BIN)/testbed $(CARGO_TARGET_DIR)/$(HOST)/
 # every target share one build of the dependencies.
 CARGO_FLAGS = --workspace --profile $(PROFILE)
 
-.PHONY: help build image demo bench down test test-full test-build lint crds alerts
+.PHONY: help build image demo bench down test test-full test-build lint crds alerts chart
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
@@ -82,8 +82,18 @@ crds: ## Regenerate the CRD from the Rust types
 	mv target/controlplaneset.yaml crds/machines/controlplaneset.yaml
 	cargo run -- crd revisioneddeployment >target/revisioneddeployment.yaml
 	mv target/revisioneddeployment.yaml crds/revisioneddeployment.yaml
+	@$(MAKE) --no-print-directory chart
 
 alerts: ## Regenerate the PrometheusRule from monitoring/alerts.yaml
 	{ printf '%s\n' '# Generated from alerts.yaml by `make alerts`.' 'apiVersion: monitoring.coreos.com/v1' \
 	    'kind: PrometheusRule' 'metadata: {name: static-pod-operator, namespace: static-pod-operator}' 'spec:'; \
 	  sed '/^ *#/d; s/^/  /' monitoring/alerts.yaml; } >monitoring/prometheusrule.yaml
+	@$(MAKE) --no-print-directory chart
+
+# Copies, because Flux leaves symbolic links out when it packs a Git source.
+CHART_FILES = crds/kustomization.yaml crds/staticpodset.yaml crds/revisioneddeployment.yaml \
+	crds/machines/controlplaneset.yaml manifests/rbac.yaml manifests/machines/rbac.yaml \
+	monitoring/alerts.yaml monitoring/dashboard.json
+
+chart: ## Copy the CRDs, roles, alerts and dashboard into the Helm chart
+	@for file in $(CHART_FILES); do install -D -m 644 $$file charts/static-pod-operator/files/$$file; done

@@ -332,6 +332,8 @@ spec:
             - template
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: The revisions, and how the rollout is going.
             nullable: true
             properties:
@@ -342,8 +344,8 @@ spec:
                 type: boolean
               conditions:
                 description: >-
-                  Available, Progressing, Degraded and Upgradeable, and the finer conditions that
-                  they sum up.
+                  Ready, Reconciling and Stalled; Available, Progressing, Degraded and
+                  Upgradeable; and the finer ones that they sum up.
                 items:
                   description: One aspect of an object's state, with the reason for it.
                   properties:
@@ -478,9 +480,10 @@ spec:
                 nullable: true
                 type: string
               observedGeneration:
+                default: -1
                 description: >-
-                  The generation of the spec that Available, Progressing, Degraded and
-                  Upgradeable describe.
+                  The generation of the spec that the summary conditions describe, or -1 before
+                  there are any.
                 format: int64
                 nullable: true
                 type: integer

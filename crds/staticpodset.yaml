@@ -297,7 +297,9 @@ spec:
                 default:
                   matchLabels:
                     node-role.kubernetes.io/control-plane: ""
-                description: The nodes that run the pod. A node that stops matching keeps its pod, unmanaged.
+                description: >-
+                  The nodes that run the pod. A node that stops matching keeps its pod, and is
+                  listed in `status.formerMembers`.
                 properties:
                   matchExpressions:
                     description: Further requirements, all of which a node must meet.
@@ -576,6 +578,17 @@ spec:
                     oldSelf.resourceDir
                 - message: resourceDir must be outside manifestDir, which the kubelet reads
                   rule: "!(self.resourceDir + '/').startsWith(self.manifestDir + (self.manifestDir.endsWith('/') ? '' : '/'))"
+              removeFrom:
+                description: >-
+                  Takes the pod and its files off these nodes, once they no longer match
+                  `nodeSelector`. Not for an overlay.
+                items:
+                  description: The name of a Node.
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  type: string
+                type: array
+                x-kubernetes-list-type: set
               revisionHistoryLimit:
                 default: 5
                 description: >-
@@ -594,6 +607,64 @@ spec:
                   standIn: true
                 description: How a new revision moves across the nodes.
                 properties:
+                  after:
+                    description: A new revision waits until these sets have finished their latest.
+                    items:
+                      maxLength: 48
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    maxItems: 32
+                    type: array
+                    x-kubernetes-list-type: set
+                  canary:
+                    description: >-
+                      Each new revision goes to these nodes, and to no other until it is promoted. A
+                      first install goes everywhere.
+                    items:
+                      description: The name of a Node.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                      type: string
+                    type: array
+                    x-kubernetes-list-type: set
+                  checks:
+                    description: >-
+                      Jobs that run for each node, in the pod's namespace, before and after it takes
+                      new content.
+                    properties:
+                      after:
+                        description: |-
+                          Runs when a node's new pod is healthy. If it fails, the revision halts and the node falls back. Written as
+                          `before` is.
+                        properties:
+                          metadata:
+                            description: The Job's labels and annotations.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          spec:
+                            description: A Job's spec; see `kubectl explain job.spec`.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - spec
+                        type: object
+                      before:
+                        description: |-
+                          Runs when a node's turn has come, unless its pod is broken. While it fails, the node waits and it is run again.
+                          Written as a CronJob's `jobTemplate`. Its containers get `NODE_NAME`, and strings may use `${{ … }}`.
+                        properties:
+                          metadata:
+                            description: The Job's labels and annotations.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          spec:
+                            description: A Job's spec; see `kubectl explain job.spec`.
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - spec
+                        type: object
+                    type: object
                   deadlineSeconds:
                     default: 300
                     description: >-
@@ -611,6 +682,13 @@ spec:
                     minLength: 1
                     nullable: true
                     type: string
+                  immediateRevision:
+                    description: The revision that waits for no window. `promote --now` sets it.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   maxUnavailable:
                     default: 1
                     description: |-
@@ -623,7 +701,7 @@ spec:
                     - message: must be a number from 1 up, or a percentage from 1% to 100%
                       rule: "type(self) == int ? self >= 1 : self.matches('^(100|[1-9][0-9]?)%$')"
                   maxUpdated:
-                    description: "A canary: at most this many nodes get the latest revision."
+                    description: At most this many nodes get the latest revision.
                     format: int32
                     minimum: 0.0
                     nullable: true
@@ -654,6 +732,13 @@ spec:
                     minimum: 1.0
                     nullable: true
                     type: integer
+                  promotedRevision:
+                    description: The revision that may go beyond the canary. `promote` sets it.
+                    format: int32
+                    maximum: 2147483647.0
+                    minimum: 1.0
+                    nullable: true
+                    type: integer
                   skipNodes:
                     description: Nodes that are not updated. They still count in the budget.
                     items:
@@ -667,6 +752,51 @@ spec:
                       For kube-apiserver, kube-controller-manager and kube-scheduler: a new revision must first run beside the old
                       pod, and a second API server takes the node's connections during the swap. False turns off both.
                     type: boolean
+                  windows:
+                    description: >-
+                      A healthy pod is stopped only while one of these is open. Fallbacks, first
+                      installs and repairs never wait.
+                    items:
+                      description: A time that comes round every day, or on some days of each week.
+                      properties:
+                        days:
+                          description: The days on which it opens. By default, every day.
+                          items:
+                            description: A day of the week.
+                            enum:
+                            - Mon
+                            - Tue
+                            - Wed
+                            - Thu
+                            - Fri
+                            - Sat
+                            - Sun
+                            type: string
+                          type: array
+                          x-kubernetes-list-type: set
+                        duration:
+                          description: >-
+                            How long it stays open, such as `3h` or `1h30m`, up to a week. A change of the
+                            clocks does not alter that.
+                          maxLength: 32
+                          minLength: 2
+                          pattern: ^([0-9]{1,6}h)?([0-9]{1,6}m)?([0-9]{1,6}s)?$
+                          type: string
+                        start:
+                          description: When it opens, by the local clock, such as `02:00`.
+                          pattern: ^([01][0-9]|2[0-3]):[0-5][0-9]$
+                          type: string
+                        timeZone:
+                          default: UTC
+                          description: A name from the IANA database, such as `Europe/Berlin`.
+                          maxLength: 64
+                          type: string
+                      required:
+                      - duration
+                      - start
+                      type: object
+                    maxItems: 32
+                    type: array
                 type: object
                 x-kubernetes-validations:
                 - message: deadlineSeconds must be greater than minReadySeconds
@@ -713,6 +843,10 @@ spec:
             x-kubernetes-validations:
             - message: give either template or overlay
               rule: has(self.template) != has(self.overlay)
+            - message: >-
+                removeFrom needs a template; an overlay's pod is its owner's to take off, as
+                with `kubeadm reset`
+              rule: "!has(self.overlay) || !has(self.removeFrom) || size(self.removeFrom) == 0"
             - message: to call an ejection off, set managementState to Managed as you unset ejectTo
               rule: "!has(oldSelf.ejectTo) || has(self.ejectTo) || self.managementState != 'Removed'"
             - message: >-
@@ -720,9 +854,34 @@ spec:
                 so create that under another name
               rule: "!(has(self.overlay) || has(oldSelf.overlay)) || (!has(self.overlay) ? self.template.metadata.__namespace__ : has(self.overlay.__namespace__) ? self.overlay.__namespace__ : 'kube-system') == (!has(oldSelf.overlay) ? oldSelf.template.metadata.__namespace__ : has(oldSelf.overlay.__namespace__) ? oldSelf.overlay.__namespace__ : 'kube-system')"
           status:
+            default:
+              observedGeneration: -1
             description: What each node runs, and how the rollout is going.
             nullable: true
             properties:
+              awaited:
+                description: The sets in `spec.rollout.after` that a new revision has to wait for.
+                nullable: true
+                properties:
+                  reason:
+                    description: |-
+                      `Unfinished`: they have yet to finish their latest revision. `Missing`: they do not exist, or are `Removed`.
+                      `Cycle`: each waits for the next.
+                    enum:
+                    - Unfinished
+                    - Missing
+                    - Cycle
+                    type: string
+                  sets:
+                    description: Their names.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - reason
+                - sets
+                type: object
+                x-kubernetes-map-type: atomic
               blocked:
                 description: >-
                   Whether something keeps that spec from becoming a revision, or from reaching a
@@ -735,8 +894,8 @@ spec:
                 type: integer
               conditions:
                 description: >-
-                  Available, Progressing, Degraded and Upgradeable, and the finer conditions that
-                  they sum up.
+                  Ready, Reconciling and Stalled; Available, Progressing, Degraded and
+                  Upgradeable; and the finer ones that they sum up.
                 items:
                   description: One aspect of an object's state, with the reason for it.
                   properties:
@@ -805,6 +964,57 @@ spec:
                 - voters
                 type: object
                 x-kubernetes-map-type: atomic
+              formerMembers:
+                description: >-
+                  The nodes that no longer match the selector, and still have the pod.
+                  `spec.removeFrom` takes it off.
+                items:
+                  description: >-
+                    A node that no longer matches the selector, and still has the set's pod or
+                    files.
+                  properties:
+                    nodeName:
+                      description: The Node's name.
+                      type: string
+                    nodeUID:
+                      description: The Node's UID.
+                      type: string
+                    removal:
+                      description: How far `spec.removeFrom` has come with it.
+                      nullable: true
+                      properties:
+                        done:
+                          description: The node has confirmed it. The entry stays until the mirror pod has gone too.
+                          type: boolean
+                        failure:
+                          description: Why the last try failed.
+                          nullable: true
+                          type: string
+                        id:
+                          description: Ends the name of the pod that does the current step. Absent between tries.
+                          nullable: true
+                          type: string
+                        time:
+                          description: When the last step began or ended.
+                          format: date-time
+                          type: string
+                        token:
+                          description: Minted by the node in the first step, and quoted in the second.
+                          nullable: true
+                          type: string
+                      required:
+                      - time
+                      type: object
+                    revision:
+                      description: What it ran when it left, if that is known.
+                      format: int32
+                      nullable: true
+                      type: integer
+                  required:
+                  - nodeName
+                  - nodeUID
+                  type: object
+                type: array
               haltedRevision:
                 description: The latest revision, if it failed on a node. It goes to no further node.
                 format: int32
@@ -920,6 +1130,11 @@ spec:
                 - hash
                 - serial
                 type: object
+              nextWindow:
+                description: "While a node waits for one of `spec.rollout.windows`: when the next opens."
+                format: date-time
+                nullable: true
+                type: string
               nodeStatuses:
                 description: One entry for each member node, of which there are at most 500.
                 items:
@@ -934,6 +1149,56 @@ spec:
                     adopted:
                       description: Whether the manifest is someone else's file that the set has taken over.
                       type: boolean
+                    afterCheck:
+                      description: The last run of `spec.rollout.checks.after` for the node.
+                      nullable: true
+                      properties:
+                        attempt:
+                          description: Stands for the attempt that it belongs to, for as long as that lasts.
+                          nullable: true
+                          type: string
+                        count:
+                          description: Which run of this attempt it is.
+                          format: int32
+                          minimum: 1.0
+                          type: integer
+                        job:
+                          description: >-
+                            The Job's name, recorded before the Job is created. One that has failed is kept
+                            until the next run.
+                          type: string
+                        log:
+                          description: Its last log lines, without the values of the Secrets that it uses.
+                          type: string
+                        message:
+                          description: Why it failed.
+                          type: string
+                        outcome:
+                          description: How it has ended, if it has.
+                          enum:
+                          - Running
+                          - Passed
+                          - Failed
+                          type: string
+                        revision:
+                          description: The revision that it is for.
+                          format: int32
+                          type: integer
+                        time:
+                          description: When it began, or ended.
+                          format: date-time
+                          type: string
+                        undoing:
+                          description: "For a failed `after`: whether the node has been told to fall back, which the budget must allow."
+                          type: boolean
+                      required:
+                      - count
+                      - job
+                      - outcome
+                      - revision
+                      - time
+                      type: object
+                      x-kubernetes-map-type: atomic
                     agreement:
                       description: "For an API server: the last revision that it was found to be able to run beside, as to encryption keys."
                       nullable: true
@@ -1088,6 +1353,56 @@ spec:
                       format: date-time
                       nullable: true
                       type: string
+                    beforeCheck:
+                      description: The last run of `spec.rollout.checks.before` for the node.
+                      nullable: true
+                      properties:
+                        attempt:
+                          description: Stands for the attempt that it belongs to, for as long as that lasts.
+                          nullable: true
+                          type: string
+                        count:
+                          description: Which run of this attempt it is.
+                          format: int32
+                          minimum: 1.0
+                          type: integer
+                        job:
+                          description: >-
+                            The Job's name, recorded before the Job is created. One that has failed is kept
+                            until the next run.
+                          type: string
+                        log:
+                          description: Its last log lines, without the values of the Secrets that it uses.
+                          type: string
+                        message:
+                          description: Why it failed.
+                          type: string
+                        outcome:
+                          description: How it has ended, if it has.
+                          enum:
+                          - Running
+                          - Passed
+                          - Failed
+                          type: string
+                        revision:
+                          description: The revision that it is for.
+                          format: int32
+                          type: integer
+                        time:
+                          description: When it began, or ended.
+                          format: date-time
+                          type: string
+                        undoing:
+                          description: "For a failed `after`: whether the node has been told to fall back, which the budget must allow."
+                          type: boolean
+                      required:
+                      - count
+                      - job
+                      - outcome
+                      - revision
+                      - time
+                      type: object
+                      x-kubernetes-map-type: atomic
                     certificates:
                       description: The certificates that the pod uses.
                       nullable: true
@@ -1401,27 +1716,29 @@ spec:
                     optionalOldSelf: true
                     rule: >-
                       oldSelf.hasValue() || (has(self.nodeUID) && !has(self.activity) &&
-                      !has(self.adopted) && !has(self.agreement) && !has(self.attempt) && !has(self.audit) &&
-                      !has(self.auditPaused) && !has(self.certificates) && !has(self.checked) &&
-                      !has(self.currentHash) && !has(self.currentRevision) && !has(self.desiredHash) &&
-                      !has(self.desiredRevision) && !has(self.drift) && !has(self.etcdSnapshot) &&
-                      !has(self.firstGuardDue) && !has(self.guard) && !has(self.guardFailure) &&
-                      !has(self.guardSuccessor) && !has(self.lastFailedCount) && !has(self.lastFailedHash) &&
-                      !has(self.lastFailedMessage) && !has(self.lastFailedReason) && !has(self.lastFailedRevision)
-                      && !has(self.lastFailedTime) && !has(self.lastFailedToken) &&
-                      !has(self.lastRenewal) && !has(self.lastSwapCaveat) && !has(self.leaving) && !has(self.liveSerial) &&
-                      !has(self.primed) && !has(self.pruneFailure) && !has(self.removed) &&
-                      !has(self.retainedRevisions) && !has(self.settledTime) && !has(self.sharedFiles) &&
-                      !has(self.syncFailure) && !has(self.targetRevision))
+                      !has(self.adopted) && !has(self.afterCheck) && !has(self.agreement) && !has(self.attempt) &&
+                      !has(self.audit) && !has(self.auditPaused) && !has(self.beforeCheck) &&
+                      !has(self.certificates) && !has(self.checked) && !has(self.currentHash) &&
+                      !has(self.currentRevision) && !has(self.desiredHash) && !has(self.desiredRevision) &&
+                      !has(self.drift) && !has(self.etcdSnapshot) && !has(self.firstGuardDue) && !has(self.guard)
+                      && !has(self.guardFailure) && !has(self.guardSuccessor) &&
+                      !has(self.lastFailedCount) && !has(self.lastFailedHash) && !has(self.lastFailedMessage) &&
+                      !has(self.lastFailedReason) && !has(self.lastFailedRevision) && !has(self.lastFailedTime) &&
+                      !has(self.lastFailedToken) && !has(self.lastRenewal) &&
+                      !has(self.lastSwapCaveat) && !has(self.leaving) && !has(self.liveSerial) && !has(self.primed) &&
+                      !has(self.pruneFailure) && !has(self.removed) && !has(self.retainedRevisions) &&
+                      !has(self.settledTime) && !has(self.sharedFiles) && !has(self.syncFailure) &&
+                      !has(self.targetRevision))
                 maxItems: 5000
                 type: array
                 x-kubernetes-list-map-keys:
                 - nodeName
                 x-kubernetes-list-type: map
               observedGeneration:
+                default: -1
                 description: >-
-                  The generation of the spec that Available, Progressing, Degraded and
-                  Upgradeable describe.
+                  The generation of the spec that the summary conditions describe, or -1 before
+                  there are any.
                 format: int64
                 nullable: true
                 type: integer

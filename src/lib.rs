@@ -37,6 +37,8 @@ pub mod node;
 #[doc(hidden)]
 pub mod protocol;
 #[doc(hidden)]
+pub mod redact;
+#[doc(hidden)]
 pub mod revision;
 #[doc(hidden)]
 pub mod runtime;

@@ -31,6 +31,11 @@ pub fn clip(text: &str, bytes: usize) -> String {
     format!("{}...", &text[..text.floor_char_boundary(bytes.saturating_sub(3))])
 }
 
+/// The end of `text`, in at most `bytes` bytes.
+pub fn end(text: &str, bytes: usize) -> &str {
+    &text[text.ceil_char_boundary(text.len().saturating_sub(bytes))..]
+}
+
 /// Joins the first `most` items and counts the rest, so that a message stays short on any cluster.
 pub fn list<T: Display>(items: impl IntoIterator<Item = T>, separator: &str, most: usize) -> String {
     let mut items = items.into_iter();

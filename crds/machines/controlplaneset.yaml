@@ -213,13 +213,15 @@ spec:
             - template
             type: object
           status:
+            default:
+              observedGeneration: -1
             description: The set's Machines, and how their replacement is going.
             nullable: true
             properties:
               conditions:
                 description: >-
-                  Available, Progressing, Degraded and Upgradeable, and the finer conditions that
-                  they sum up.
+                  Ready, Reconciling and Stalled; Available, Progressing, Degraded and
+                  Upgradeable; and the finer ones that they sum up.
                 items:
                   description: One aspect of an object's state, with the reason for it.
                   properties:
@@ -298,9 +300,10 @@ spec:
                   type: object
                 type: array
               observedGeneration:
+                default: -1
                 description: >-
-                  The generation of the spec that Available, Progressing, Degraded and
-                  Upgradeable describe.
+                  The generation of the spec that the summary conditions describe, or -1 before
+                  there are any.
                 format: int64
                 nullable: true
                 type: integer

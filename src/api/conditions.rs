@@ -81,6 +81,13 @@ pub const DEGRADED: &str = "Degraded";
 /// Everything is at the latest revision or template.
 pub const UPGRADEABLE: &str = "Upgradeable";
 
+/// This spec runs everywhere. With the next two, it is what kstatus reads, and so Flux and Helm.
+pub const READY: &str = "Ready";
+/// It does not yet, and nothing has failed.
+pub const RECONCILING: &str = "Reconciling";
+/// It will not until a person acts.
+pub const STALLED: &str = "Stalled";
+
 /// A member is down, or the selector matches no node or too many.
 pub const NODE_CONTROLLER_DEGRADED: &str = "NodeControllerDegraded";
 /// The spec cannot be made into a revision.
@@ -146,6 +153,17 @@ pub(crate) const AS_EXPECTED: &str = "AsExpected";
 pub(crate) const REQUEST_FAILED: &str = "RequestFailed";
 /// The reason of any reconciler whose plans keep being dropped, because the API server contradicts the cache.
 pub(crate) const UNCONFIRMED: &str = "Unconfirmed";
+
+/// The reasons with which a rollout has come to rest because it is done.
+pub(crate) mod done {
+    pub const NODES: &str = "AllNodesAtLatestRevision";
+    pub const BUT_SKIPPED: &str = "NodesSkipped";
+    pub const PODS: &str = "AllPodsAtLatestRevision";
+    pub const MACHINES: &str = "AllMachinesUpdated";
+    pub const INACTIVE: &str = "Inactive";
+    pub const REMOVED: &str = "Removed";
+    pub const ALL: &[&str] = &[NODES, BUT_SKIPPED, PODS, MACHINES, INACTIVE, REMOVED];
+}
 
 /// Reasons that say a person must act. `Degraded` shows them at once, without its inertia.
 pub(crate) mod urgent {

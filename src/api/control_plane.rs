@@ -116,7 +116,7 @@ pub struct ControlPlaneSetStatus {
     /// The Machines and their counts.
     #[serde(flatten)]
     pub roster: Roster,
-    /// Available, Progressing, Degraded and Upgradeable, and the finer conditions that they sum up.
+    /// Ready, Reconciling and Stalled; Available, Progressing, Degraded and Upgradeable; and the finer ones that they sum up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -223,6 +223,7 @@ impl ControlPlaneSet {
             &format!("size(self.metadata.name) <= {LONGEST_NAME} && !self.metadata.name.contains('.')"),
             &format!("metadata.name must have at most {LONGEST_NAME} characters and no dots"),
         )]);
+        super::crd::default_to_unobserved(root);
         let spec = &mut root["properties"]["spec"]["properties"];
         spec["template"]["properties"]["metadata"]["properties"]["namespace"]["x-kubernetes-validations"] =
             json!([fixed("the namespace")]);

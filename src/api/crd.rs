@@ -10,6 +10,19 @@ use super::{RevisionedDeployment, StaticPodSet, is_dns_label, selector};
 /// node-side pods.
 pub const LONGEST_NAME: usize = 48;
 
+/// Why an overlay has no `removeFrom`.
+pub(crate) const OWNERS_POD: &str =
+    "removeFrom needs a template; an overlay's pod is its owner's to take off, as with `kubeadm reset`";
+
+/// The default of `status.observedGeneration`. kstatus takes an object without that field for one that is ready.
+pub(super) const UNOBSERVED: i64 = -1;
+
+pub(super) fn default_to_unobserved(root: &mut Value) {
+    let status = &mut root["properties"]["status"];
+    status["default"] = json!({"observedGeneration": UNOBSERVED});
+    status["properties"]["observedGeneration"]["default"] = json!(UNOBSERVED);
+}
+
 /// Whether the API server would accept a set of this name.
 ///
 /// ```
@@ -36,9 +49,11 @@ pub fn definition() -> Result<Value, serde_json::Error> {
 
     let root = &mut version["schema"]["openAPIV3Schema"];
     root["x-kubernetes-validations"] = name_rule();
+    default_to_unobserved(root);
     selector::add_rules(&mut root["properties"]["spec"]["properties"]["nodeSelector"]);
     root["properties"]["spec"]["x-kubernetes-validations"] = json!([
         {"rule": "has(self.template) != has(self.overlay)", "message": "give either template or overlay"},
+        {"rule": "!has(self.overlay) || !has(self.removeFrom) || size(self.removeFrom) == 0", "message": OWNERS_POD},
         {
             // Without it, Removed would take the pods off.
             "rule": "!has(oldSelf.ejectTo) || has(self.ejectTo) || self.managementState != 'Removed'",
@@ -76,10 +91,11 @@ pub fn deployment_definition() -> Result<Value, serde_json::Error> {
 
     let root = &mut version["schema"]["openAPIV3Schema"];
     root["x-kubernetes-validations"] = name_rule();
+    default_to_unobserved(root);
     selector::add_rules(&mut root["properties"]["spec"]["properties"]["nodeSelector"]);
     if let Some(fields) = root["properties"]["status"]["properties"].as_object_mut() {
         // Parts of a publication that only a set has.
-        fields.retain(|name, _| !["live", "oneWayRevision"].contains(&name.as_str()));
+        fields.retain(|name, _| !["live", "oneWayRevision", "awaited"].contains(&name.as_str()));
     }
     Ok(crd)
 }

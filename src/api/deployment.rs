@@ -96,7 +96,7 @@ pub struct RevisionedDeploymentStatus {
     /// How far the pods have followed.
     #[serde(flatten)]
     pub pods: Replicas,
-    /// Available, Progressing, Degraded and Upgradeable, and the finer conditions that they sum up.
+    /// Ready, Reconciling and Stalled; Available, Progressing, Degraded and Upgradeable; and the finer ones that they sum up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -70,6 +70,8 @@ pub enum Role {
     StandIn,
     /// Runs a trial for `upgrade-check`.
     Check,
+    /// Belongs to the Job of one of `spec.rollout.checks`.
+    Job,
 }
 
 impl Role {
@@ -90,6 +92,7 @@ impl Role {
             Self::Trial => "trial",
             Self::StandIn => "stand-in",
             Self::Check => "check",
+            Self::Job => "job",
         }
     }
 
@@ -117,6 +120,7 @@ impl Role {
             Self::Trial,
             Self::StandIn,
             Self::Check,
+            Self::Job,
         ]
         .into_iter()
         .find(|role| role.as_str() == label)

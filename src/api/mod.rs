@@ -2,25 +2,30 @@
 
 mod attempt;
 mod certificates;
+mod check;
 pub mod conditions;
 mod control_plane;
 pub mod crd;
 mod deployment;
 mod etcd;
+mod former;
 mod history;
 mod inputs;
 pub mod labels;
 mod names;
 mod overlay;
 mod overrides;
+mod prerequisite;
 mod selector;
 mod spec;
 mod status;
 mod subject;
 mod time;
+mod window;
 
 pub use attempt::{Attempt, Finding, Phase, Refusal, Setback, SetbackReason, Silence};
 pub use certificates::{Certificate, CertificatePolicy, Certificates, Renewer};
+pub use check::{CheckOutcome, CheckRun, Checks, When};
 pub use conditions::{Condition, ConditionStatus};
 pub use control_plane::{
     ControlPlaneSet, ControlPlaneSetSpec, ControlPlaneSetStatus, ControlPlaneState, FailureDomain, MachineStatus,
@@ -28,12 +33,14 @@ pub use control_plane::{
 };
 pub use deployment::{Replicas, RevisionedDeployment, RevisionedDeploymentSpec, RevisionedDeploymentStatus};
 pub use etcd::{EtcdPolicy, EtcdStatus};
+pub use former::{FormerMember, Removal};
 pub use history::{RolloutOutcome, RolloutRecord};
 pub use inputs::{CopySource, InputKind, InputSpec, InputState, InputStatus, ObjectRef};
 pub use names::{ContentHash, NodeName, Revision, Token, Uid, digest};
-pub(crate) use names::{is_dns_label, is_dns_subdomain};
+pub(crate) use names::{is_dns_label, is_dns_subdomain, is_label_value};
 pub use overlay::{Mount, Overlay};
 pub use overrides::Override;
+pub use prerequisite::{Awaited, Prerequisite};
 pub use selector::{InvalidSelector, NodeSelector};
 pub use spec::{
     Adoption, DriftPolicy, Fallback, FallbackPolicy, Guard, LogLevel, ManagementState, MaxUnavailable, Paths, Rollout,
@@ -46,6 +53,7 @@ pub use status::{
 };
 pub use subject::{Subject, SubjectKind};
 pub use time::Moment;
+pub use window::{Day, InvalidWindow, Opening, Window};
 
 /// The name of the operator: of its Lease, of its service account by default, and as the source of events.
 pub const OPERATOR: &str = "static-pod-operator";

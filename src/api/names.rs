@@ -115,7 +115,7 @@ pub fn digest(bytes: &[u8]) -> String {
 }
 
 /// Whether Kubernetes allows this as a label's value.
-pub(super) fn is_label_value(value: &str) -> bool {
+pub(crate) fn is_label_value(value: &str) -> bool {
     value.len() <= 63
         && value.trim_matches(['-', '_', '.']) == value
         && value.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))

@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    CertificatePolicy, ContentHash, EtcdPolicy, InputSpec, NodeName, NodeSelector, NodeStatus, Overlay, Override,
-    Revision, StaticPodSetStatus, Uid,
+    CertificatePolicy, Checks, ContentHash, EtcdPolicy, InputSpec, NodeName, NodeSelector, NodeStatus, Overlay,
+    Override, Revision, StaticPodSetStatus, Uid, Window,
 };
 
 pub(super) const DEFAULT_NAMESPACE: &str = "kube-system";
+
+const NODE_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 
 pub(super) const NAMESPACE_IS_FIXED: &str =
     "the namespace cannot be changed; what runs in another namespace is another pod, so create that under another name";
@@ -30,9 +32,13 @@ pub(super) const NAMESPACE_IS_FIXED: &str =
 )]
 #[serde(rename_all = "camelCase")]
 pub struct StaticPodSetSpec {
-    /// The nodes that run the pod. A node that stops matching keeps its pod, unmanaged.
+    /// The nodes that run the pod. A node that stops matching keeps its pod, and is listed in `status.formerMembers`.
     #[serde(default)]
     pub node_selector: NodeSelector,
+    /// Takes the pod and its files off these nodes, once they no longer match `nodeSelector`. Not for an overlay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(length(max = 253), regex(pattern = NODE_NAME)), extend("x-kubernetes-list-type" = "set"))]
+    pub remove_from: Vec<NodeName>,
     /// The whole pod, written as for a Deployment; give this or `overlay`. ConfigMap, Secret and projected volumes become directories on the
     /// node and are part of the revision. Strings may use `${{ node.name }}`, `${{ node.ip }}`,
     /// `${{ node.labels['k'] }}`, `${{ node.annotations['k'] }}` and `${{ vars.NAME }}`;
@@ -205,7 +211,7 @@ pub struct Rollout {
     pub stand_in: bool,
     /// Start no further node. One that is being updated finishes.
     pub paused: bool,
-    /// A canary: at most this many nodes get the latest revision.
+    /// At most this many nodes get the latest revision.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<i32>", range(min = 0))]
     pub max_updated: Option<usize>,
@@ -222,6 +228,33 @@ pub struct Rollout {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(min = 1, max = 63))]
     pub group: Option<String>,
+    /// Each new revision goes to these nodes, and to no other until it is promoted. A first install goes everywhere.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(inner(length(max = 253), regex(pattern = NODE_NAME)), extend("x-kubernetes-list-type" = "set"))]
+    pub canary: Vec<NodeName>,
+    /// The revision that may go beyond the canary. `promote` sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = i32::MAX))]
+    pub promoted_revision: Option<Revision>,
+    /// A healthy pod is stopped only while one of these is open. Fallbacks, first installs and repairs never wait.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub windows: Vec<Window>,
+    /// The revision that waits for no window. `promote --now` sets it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = i32::MAX))]
+    pub immediate_revision: Option<Revision>,
+    /// A new revision waits until these sets have finished their latest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schemars(
+        length(max = 32),
+        inner(length(max = 48), regex(pattern = "^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")),
+        extend("x-kubernetes-list-type" = "set")
+    )]
+    pub after: Vec<String>,
+    /// Jobs that run for each node, in the pod's namespace, before and after it takes new content.
+    #[serde(skip_serializing_if = "Checks::is_empty")]
+    pub checks: Checks,
 }
 
 impl Default for Rollout {
@@ -237,6 +270,12 @@ impl Default for Rollout {
             skip_nodes: Vec::new(),
             pinned_revision: None,
             group: None,
+            canary: Vec::new(),
+            promoted_revision: None,
+            windows: Vec::new(),
+            immediate_revision: None,
+            after: Vec::new(),
+            checks: Checks::default(),
         }
     }
 }
@@ -432,15 +471,19 @@ impl StaticPodSet {
         let (status, state) = (self.status(), self.spec.management_state);
         let latest = status.publication.latest_available_revision;
         let is_left = |entry: &NodeStatus| {
+            let on_disk = entry.installation.on_disk();
+            // The entry of a node that has come back for this is blank, though its manifest has the set's changes.
             self.spec.rollout.skip_nodes.contains(&entry.node_name)
-                || entry.installation.on_disk().desired_hash.is_none()
-                || entry.installation.on_disk().desired_revision == latest && !entry.installation.is_stranded()
+                || entry.installation.removed
+                || on_disk.desired_hash.is_none() && status.former(&entry.node_name).is_none()
+                || on_disk.desired_revision == latest && !entry.installation.is_stranded()
         };
         let may_go = || {
             status.publication.published_generation == self.metadata.generation
                 && !status.publication.blocked
                 && status.carriage.carried_revision.is_none_or(|carried| Some(carried) == latest)
                 && status.members().all(is_left)
+                && status.absentees().next().is_none()
         };
         if state == ManagementState::Removed && self.leaves_pods() && !may_go() {
             ManagementState::Managed

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{
-    Attempt, Certificates, Condition, ContentHash, DriftPolicy, EtcdStatus, InputStatus, Moment, NodeName, Phase,
-    Revision, RolloutRecord, Token, Uid,
+    Attempt, Awaited, Certificates, CheckRun, Condition, ContentHash, DriftPolicy, EtcdStatus, FormerMember,
+    InputStatus, Moment, NodeName, Phase, Revision, RolloutRecord, Token, Uid, When,
 };
 
 /// The most members that a set can have. Their entries must fit in one API object even when every node has failed.
@@ -32,7 +32,7 @@ pub struct StaticPodSetStatus {
     /// How far kubeadm's configuration has followed.
     #[serde(flatten)]
     pub carriage: Carriage,
-    /// Available, Progressing, Degraded and Upgradeable, and the finer conditions that they sum up.
+    /// Ready, Reconciling and Stalled; Available, Progressing, Degraded and Upgradeable; and the finer ones that they sum up.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
@@ -53,6 +53,17 @@ impl StaticPodSetStatus {
         self.node_statuses.iter().filter(|entry| entry.membership.node_uid.is_some())
     }
 
+    /// The node's entry in `formerMembers`.
+    pub fn former(&self, node: &NodeName) -> Option<&FormerMember> {
+        self.selection.former_members.iter().find(|former| former.node_name == *node)
+    }
+
+    /// The former members that still have the pod, and no entry in `nodeStatuses`.
+    pub fn absentees(&self) -> impl Iterator<Item = &FormerMember> {
+        let is_member = |former: &FormerMember| self.members().any(|entry| entry.node_name == former.node_name);
+        self.selection.former_members.iter().filter(move |former| !former.is_cleared() && !is_member(former))
+    }
+
     /// Whether any node is claimed. No other set of the group stops a healthy pod meanwhile.
     pub(crate) fn has_claim(&self) -> bool {
         self.members().any(|entry| entry.installation.is_claimed())
@@ -69,21 +80,28 @@ impl StaticPodSetStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Observation {
-    /// The generation of the spec that Available, Progressing, Degraded and Upgradeable describe.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The generation of the spec that the summary conditions describe, or -1 before there are any.
+    #[serde(default, deserialize_with = "generation", skip_serializing_if = "Option::is_none")]
     pub observed_generation: Option<i64>,
     /// Whether Progressing is true. A new revision is published only once it is.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_progress: bool,
 }
 
-/// Which spec the list of members follows.
+fn generation<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<i64>, D::Error> {
+    Ok(Option::deserialize(deserializer)?.filter(|generation| *generation != super::crd::UNOBSERVED))
+}
+
+/// Which spec the list of members follows, and who has left.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Selection {
     /// The generation of the spec by which the members were selected.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selected_generation: Option<i64>,
+    /// The nodes that no longer match the selector, and still have the pod. `spec.removeFrom` takes it off.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub former_members: Vec<FormerMember>,
 }
 
 /// What has been made of the spec and its inputs.
@@ -121,6 +139,9 @@ pub struct Publication {
     /// The last edit of a set's spec that made a revision. After a restore of etcd, it tells a node that its own is lost.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_edit: Option<Edit>,
+    /// The sets in `spec.rollout.after` that a new revision has to wait for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub awaited: Option<Awaited>,
 }
 
 /// A change of a spec.
@@ -164,6 +185,9 @@ pub struct Progress {
     /// If the pods are members of an etcd: how many it has. Rollouts, drains and the deletion gate keep their quorum.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub etcd: Option<EtcdStatus>,
+    /// While a node waits for one of `spec.rollout.windows`: when the next opens.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_window: Option<Moment>,
 }
 
 /// What has been put into kubeadm's configuration.
@@ -282,6 +306,12 @@ pub struct Installation {
     /// The work in progress on the node.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<Attempt>,
+    /// The last run of `spec.rollout.checks.before` for the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub before_check: Option<CheckRun>,
+    /// The last run of `spec.rollout.checks.after` for the node.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after_check: Option<CheckRun>,
     /// What holds the node up, in words. Absent while it is done, only waits its turn, or goes through its phases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub activity: Option<String>,
@@ -333,6 +363,20 @@ impl Installation {
         self.target_revision.is_some()
     }
 
+    /// The last run of a check.
+    pub fn check(&self, when: When) -> Option<&CheckRun> {
+        if when == When::Before { &self.before_check } else { &self.after_check }.as_ref()
+    }
+
+    pub(crate) fn check_mut(&mut self, when: When) -> &mut Option<CheckRun> {
+        if when == When::Before { &mut self.before_check } else { &mut self.after_check }
+    }
+
+    /// The same, if it belongs to the attempt under way.
+    pub fn open_check(&self, when: When) -> Option<&CheckRun> {
+        self.check(when).filter(|run| run.attempt.is_some())
+    }
+
     /// The phase of the attempt, if there is one.
     pub fn phase(&self) -> Option<Phase> {
         self.attempt.as_ref().map(|attempt| attempt.phase)
@@ -346,6 +390,11 @@ impl Installation {
     /// Whether the manifest on the node is one that failed.
     pub fn is_stranded(&self) -> bool {
         self.last_failed_reason == Some(FailureOutcome::LeftInPlace)
+    }
+
+    /// Whether its pod has failed, and none was healthy before. The next try is still a first install.
+    pub fn has_never_worked(&self) -> bool {
+        self.is_stranded() && self.current_hash.is_none()
     }
 
     /// What the node's manifest holds, as far as it has told us. Desiring this restarts nothing.

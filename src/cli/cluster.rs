@@ -5,18 +5,19 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::jiff::SignedDuration;
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Api, Client, Config};
 
 use super::Outcome;
+use super::patience::{DEADLINE, outlasting};
 use crate::api::{NodeSelector, StaticPodSet};
 use crate::common::NodeView;
 use crate::text;
 
 /// Selects the operator's Deployment and its pods.
 pub(super) const OPERATOR: &str = "app.kubernetes.io/name=static-pod-operator";
-const DEADLINE: Duration = Duration::from_secs(20);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -27,6 +28,14 @@ pub(super) struct Connection {
     /// The kubeconfig's context to use
     #[arg(long, global = true, value_name = "NAME")]
     context: Option<String>,
+    /// How long to wait for an API server that is away, as in a restart; 0 fails at once
+    #[arg(long, global = true, value_name = "TIME", default_value = "2m", value_parser = duration)]
+    retry_for: Duration,
+}
+
+pub(super) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let with_unit = || text.parse::<SignedDuration>().ok()?.try_into().ok();
+    text.parse().map(Duration::from_secs).ok().or_else(with_unit).ok_or("write a time such as 90s, 10m or 1h30m")
 }
 
 impl Connection {
@@ -44,8 +53,8 @@ impl Connection {
                 format!("cannot find a cluster{cause}; pass --kubeconfig, or set KUBECONFIG")
             })?,
         };
-        config.connect_timeout = Some(DEADLINE);
-        Ok(Client::try_from(config)?)
+        (config.connect_timeout, config.default_retry) = (Some(DEADLINE), false);
+        Ok(outlasting(Client::try_from(config)?, self.retry_for))
     }
 }
 
@@ -56,19 +65,22 @@ fn explain(error: &KubeconfigError) -> String {
     format!("the kubeconfig is malformed{place}")
 }
 
-/// Gives a request a deadline, and its error the words for what was being done.
+/// Gives a request's error the words for what was being done.
 pub(super) async fn ask<T>(doing: &str, request: impl Future<Output = kube::Result<T>>) -> Outcome<T> {
-    let mut code = None;
-    let problem = match tokio::time::timeout(DEADLINE, request).await {
-        Ok(Ok(answer)) => return Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => {
-            code = Some(status.code);
-            status.message
-        }
-        Ok(Err(error)) => text::causes(&error),
-        Err(_) => format!("no answer in {} s", DEADLINE.as_secs()),
+    let (problem, code) = match request.await {
+        Ok(answer) => return Ok(answer),
+        Err(kube::Error::Api(status)) => (status.message, Some(status.code)),
+        Err(error) => (text::causes(&error), None),
     };
     Err(Unanswered { doing: doing.into(), problem, code }.into())
+}
+
+/// For a create or a delete, whose first try may have arrived: the answer to the second is then `code`.
+pub(super) async fn unless_done<T>(code: u16, request: impl Future<Output = kube::Result<T>>) -> kube::Result<()> {
+    match request.await {
+        Err(kube::Error::Api(status)) if status.code == code => Ok(()),
+        other => other.map(drop),
+    }
 }
 
 #[derive(Debug, thiserror::Error)]

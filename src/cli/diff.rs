@@ -8,13 +8,15 @@ use serde_json::json;
 
 use super::bundle::Bundle;
 use super::cluster::{Connection, ask, nodes};
+use super::lint::{self, Level};
 use super::output::{self, Output};
 use super::view::changes::{self, ChangedPart};
 use super::view::history::Kept;
+use super::view::one_line;
 use super::wanted::{self, read_input};
 use super::workload::{self, Workload};
 use super::{Outcome, applying, files, history, salting};
-use crate::api::{ContentHash, ManagementState, NodeName, Revision, StaticPodSet, crd};
+use crate::api::{ContentHash, ManagementState, NodeName, Revision, StaticPodSet};
 use crate::common::NodeView;
 use crate::revision::{
     Content, InputKind, InputRef, Observed, Recipe, Rendered, Salt, assemble, assemble_live, live_secret,
@@ -83,13 +85,16 @@ async fn of_revisions(options: &Options, name: &str, from: Revision) -> Outcome<
 
 async fn of_files(options: &Options) -> Outcome<bool> {
     let mut bundle = files::bundle(&options.filename)?;
+    refuse(&bundle, Level::Note)?;
     let client = options.target.connect().await?;
+    // A newer cluster may have pod fields that this program has never heard of.
+    let server = ask("read the server's version", client.apiserver_version()).await?;
+    if server.minor.trim_end_matches('+').parse().is_ok_and(|minor: u32| minor <= lint::KNOWN_MINOR) {
+        refuse(&bundle, Level::Error)?;
+    }
     applying::keep_steering(&client, &mut bundle).await?;
     let mut given: Vec<Workload> = bundle.sets()?.into_iter().map(|set| Workload::Set(Box::new(set))).collect();
     given.extend(bundle.deployments()?.into_iter().map(|object| Workload::Deployment(Box::new(object))));
-    if let Some(name) = given.iter().map(Workload::name).find(|name| !crd::is_valid_name(name)) {
-        return Err(format!("{}: metadata.name: {name:?} cannot be the name of a set", bundle.name).into());
-    }
     let stored = workload::all(&client).await?;
     let mut affected: Vec<&Workload> = given.iter().collect();
     // One that is not in the files changes too, if an input of its is.
@@ -109,8 +114,31 @@ async fn of_files(options: &Options) -> Outcome<bool> {
         let found = of_workload(&client, &bundle, workload, stored).await;
         forecasts.extend(found.map_err(|error| format!("{}: {error}", workload.name()))?);
     }
-    options.output.print(&json!({"items": forecasts}), || forecasts.iter().map(Forecast::text).collect())?;
+    options.output.print(&json!({"items": forecasts}), || text(&forecasts))?;
     Ok(forecasts.iter().any(|forecast| forecast.action != Action::None))
+}
+
+/// Ends with what `lint` would call errors. A forecast for files that cannot be applied would mislead.
+fn refuse(bundle: &Bundle, unknown_pod_field: Level) -> Outcome {
+    let review = lint::lint(bundle, unknown_pod_field)?;
+    let errors = review.findings.iter().filter(|finding| finding.level == Level::Error);
+    let lines: Vec<String> = errors.map(|error| one_line(&format!("{}: {}", error.place(), error.message))).collect();
+    if lines.is_empty() { Ok(()) } else { Err(lines.join("\nerror: ").into()) }
+}
+
+/// Nodes on which the same would happen share their lines.
+fn text(forecasts: &[Forecast]) -> String {
+    let mut groups: Vec<Vec<&Forecast>> = Vec::new();
+    for forecast in forecasts {
+        let key = |it: &'_ Forecast| (it.set.clone(), it.node.is_some(), it.action);
+        match groups.iter_mut().find(|group| key(group[0]) == key(forecast) && group[0].changes == forecast.changes) {
+            Some(group) => group.push(forecast),
+            None => groups.push(vec![forecast]),
+        }
+    }
+    let nodes =
+        |group: &[&Forecast]| crate::text::list(group.iter().filter_map(|it| it.node.as_ref()), ", ", usize::MAX);
+    groups.iter().map(|group| group[0].text(&nodes(group))).collect()
 }
 
 async fn of_workload(
@@ -243,7 +271,7 @@ impl Forecast {
         self
     }
 
-    fn text(&self) -> String {
+    fn text(&self, nodes: &str) -> String {
         let action = match self.action {
             Action::None => "no change",
             Action::Install if self.node.is_none() => "would be deployed",
@@ -256,7 +284,7 @@ impl Forecast {
             Action::Remove => "would be removed",
         };
         let lines = self.changes.iter().flat_map(|change| change.text(output::is_styled()));
-        let place = self.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
+        let place = if nodes.is_empty() { String::new() } else { format!(" on {nodes}") };
         let head = format!("{}{place}: {action}", self.set);
         [head].into_iter().chain(lines).collect::<Vec<_>>().join("\n  ") + "\n"
     }

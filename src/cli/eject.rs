@@ -10,7 +10,7 @@ use kube::Api;
 use kube::api::{DeleteParams, ListParams};
 use serde_json::json;
 
-use super::cluster::{Connection, ask, get_set, set_name};
+use super::cluster::{Connection, ask, get_set, set_name, unless_done};
 use super::view::status::RolloutState;
 use super::workload::Workload;
 use super::{Outcome, following, output, program, status, watch};
@@ -60,8 +60,8 @@ pub(super) async fn run(options: Options) -> Outcome {
         let undo = format!("call it off with: kubectl patch sps {name} --type=merge -p '{patch}'");
         format!("{error}; run `{} eject {name}` again to go on, or {undo}", program())
     })?;
-    ask(&format!("delete set {name}"), Api::<StaticPodSet>::all(client.clone()).delete(name, &DeleteParams::default()))
-        .await?;
+    let sets = Api::<StaticPodSet>::all(client.clone());
+    ask(&format!("delete set {name}"), unless_done(404, sets.delete(name, &DeleteParams::default()))).await?;
     // They would be collected, but only some time after this has said that they are gone.
     let (secrets, owned) =
         (Api::<Secret>::namespaced(client, set.operand_namespace()), format!("{}={name}", labels::SET));

@@ -1,15 +1,15 @@
 //! A short-lived pod that a command runs on a node, with the caller's own credentials.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 
 use super::Outcome;
-use super::cluster::ask;
+use super::cluster::{ask, unless_done};
 use crate::api::{Paths, Uid, labels};
-use crate::common::NodeView;
+use crate::common::{NodeView, id};
 use crate::kinds::static_pod_set::{Ending, PodView};
 use crate::protocol::{Site, pod};
 
@@ -47,10 +47,15 @@ impl Errand<'_> {
             pod::make_critical(&mut pod);
         }
         let [set, role] = [labels::SET, labels::ROLE].map(|key| pod.labels().get(key).cloned().unwrap_or_default());
-        pod.metadata.generate_name = Some(format!("{set}-{role}-"));
+        // Named here, so that a create which is sent again makes no second pod.
+        let name = format!(
+            "{set}-{role}-{}",
+            id(&[self.node.name.as_str(), &format!("{} {:?}", std::process::id(), SystemTime::now())])
+        );
+        pod.metadata.name = Some(name.clone());
         pod.spec.get_or_insert_default().active_deadline_seconds = Some(seconds.cast_signed());
         let pods = Api::<Pod>::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default());
-        let name = ask(doing, pods.create(&PostParams::default(), &pod)).await?.name_any();
+        ask(doing, unless_done(409, pods.create(&PostParams::default(), &pod))).await?;
 
         let follow = async {
             loop {
@@ -66,7 +71,7 @@ impl Errand<'_> {
             result = tokio::time::timeout(self.patience, follow) => result.unwrap_or_else(late),
             () = super::terminated()? => Err(Interrupted.into()),
         };
-        ask(&format!("delete pod {name}"), pods.delete(&name, &DeleteParams::default())).await?;
+        ask(&format!("delete pod {name}"), unless_done(404, pods.delete(&name, &DeleteParams::default()))).await?;
         result
     }
 }

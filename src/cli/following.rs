@@ -86,6 +86,7 @@ pub(super) fn brake(set: &StaticPodSet) -> Option<String> {
     let brakes = [
         ("paused", rollout.paused),
         ("maxUpdated", rollout.max_updated.is_some()),
+        ("canary", !rollout.canary.is_empty()),
         ("skipNodes", !rollout.skip_nodes.is_empty()),
         ("pinnedRevision", rollout.pinned_revision.is_some()),
     ];

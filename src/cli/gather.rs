@@ -1,6 +1,6 @@
 //! `gather`: one archive for a bug report.
 //!
-//! No Secret or ConfigMap goes in, and nothing that a static pod has said: its log, its termination message and its
+//! No Secret or ConfigMap goes in, and nothing that a static pod or a check has said: its log, its termination message and its
 //! probes' events may all quote a secret.
 
 use std::fs::OpenOptions;
@@ -13,7 +13,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Event, Node, Pod};
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
-use kube::api::{ListParams, LogParams};
+use kube::api::{DynamicObject, ListParams, LogParams, ObjectMeta};
 use kube::{Api, Client, ResourceExt};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -21,10 +21,12 @@ use serde_json::{Value, json};
 use super::Outcome;
 use super::cluster::{Connection, OPERATOR, ask};
 use super::output::{self, Format};
-use super::view::history;
-use super::workload::{self, Workload};
-use crate::api::Moment;
+use super::subject::{self, Subject};
+use super::view::{self, history};
+use super::workload::Workload;
 use crate::api::labels::Role;
+use crate::api::{ControlPlaneSet, Moment};
+use crate::common::machines::MACHINES;
 use crate::kinds::static_pod_set::PodView;
 use crate::text;
 
@@ -52,11 +54,14 @@ struct Dossier {
 
 pub(super) async fn run(options: Options) -> Outcome {
     let client = options.target.connect().await?;
-    let workloads = workload::chosen(&client, options.set.as_deref()).await?;
+    let subjects = subject::chosen(&client, options.set.as_deref()).await?;
     let mut dossier = Dossier { client, files: Vec::new(), errors: Vec::new() };
     dossier.cluster().await;
-    for workload in &workloads {
-        dossier.workload(workload).await;
+    for subject in &subjects {
+        match subject {
+            Subject::Workload(workload) => dossier.workload(workload).await,
+            Subject::Machines(set) => dossier.machines(set).await,
+        }
     }
     let now = Moment::now().whole_seconds();
     let stem = format!("static-pod-operator-{}", now.to_string().replace([':', '-'], ""));
@@ -124,6 +129,28 @@ impl Dossier {
         }
     }
 
+    async fn events(&mut self, directory: &str, subject: &ObjectMeta) {
+        let about =
+            ListParams::default().fields(&format!("involvedObject.uid={}", subject.uid.as_deref().unwrap_or_default()));
+        let events =
+            ask("list the events", Api::<Event>::namespaced(self.client.clone(), "default").list(&about)).await;
+        self.objects(format!("{directory}/events.yaml"), events);
+    }
+
+    async fn machines(&mut self, set: &ControlPlaneSet) {
+        let directory = format!("cps/{}", set.name_any());
+        self.objects(format!("{directory}/object.yaml"), Ok(set));
+        self.text(format!("{directory}/status.txt"), Ok(view::machines::report(set).text(false)));
+        self.events(&directory, &set.metadata).await;
+        // All of the namespace's, since one that the selector has lost may be the trouble.
+        let (namespace, resource) = (&set.spec.template.metadata.namespace, MACHINES.all().resource());
+        let machines = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource);
+        self.objects(
+            format!("{directory}/machines.yaml"),
+            ask("list the Machines", machines.list(&ListParams::default())).await,
+        );
+    }
+
     async fn workload(&mut self, workload: &Workload) {
         let (client, directory, name) = (self.client.clone(), workload.address(), workload.name());
         let object = ask(&format!("read {name}"), workload.kind().api(&client).get(name)).await;
@@ -132,10 +159,7 @@ impl Dossier {
         let entries = workload.revisions(&client).await.map(|kept| history::entries(&kept, &workload.ledger()));
         self.objects(format!("{directory}/history.yaml"), entries);
 
-        let uid = workload.metadata().uid.as_deref().unwrap_or_default();
-        let about = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
-        let events = ask("list the events", Api::<Event>::namespaced(client.clone(), "default").list(&about)).await;
-        self.objects(format!("{directory}/events.yaml"), events);
+        self.events(&directory, workload.metadata()).await;
         let labelled = ListParams::default().labels(&format!("{}={name}", workload.label()));
         let budgets = Api::<PodDisruptionBudget>::namespaced(client.clone(), workload.namespace());
         self.objects(format!("{directory}/budgets.yaml"), ask("list the budgets", budgets.list(&labelled)).await);
@@ -146,7 +170,8 @@ impl Dossier {
         let mut pods = self.keep(pods).map(|pods| pods.items).unwrap_or_default();
         let view = |pod: &Pod| PodView::of(pod).filter(|view| view.owner.is(workload.recipe().subject));
         pods.retain(|pod| view(pod).is_some() || pod.labels().get(workload.label()).is_some_and(|set| set == name));
-        let is_ours = |pod: &&Pod| view(pod).is_some_and(|view| !matches!(view.role, Role::Operand | Role::Survey));
+        let is_ours =
+            |pod: &&Pod| view(pod).is_some_and(|view| !matches!(view.role, Role::Operand | Role::Survey | Role::Job));
         let shown = pods.iter().map(|pod| if is_ours(&pod) { json!(pod) } else { without_last_words(json!(pod)) });
         self.objects(format!("{directory}/pods.yaml"), Ok(shown.collect::<Vec<_>>()));
         let is_telling = |pod: &&Pod| {

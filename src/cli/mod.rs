@@ -17,10 +17,13 @@ mod lint;
 mod logging;
 mod node;
 mod output;
+mod patience;
+mod promote;
 mod render;
 mod salting;
 mod status;
 mod steer;
+mod subject;
 mod survey;
 mod upgrade_check;
 pub mod view;
@@ -79,6 +82,8 @@ enum Command {
     Pause(steer::Named),
     /// Go on with a paused rollout
     Resume(steer::Named),
+    /// Let the latest revision go beyond its canary; with --now, outside the windows too
+    Promote(promote::Options),
     /// Print the set that describes a static pod which already runs
     Adopt(adopt::Options),
     /// Hand a pod back, with its changes and files, and delete its set
@@ -157,6 +162,7 @@ fn dispatch(command: Command) -> Outcome<ExitCode> {
         Command::Restart(options) => runtime()?.block_on(steer::restart(options))?,
         Command::Pause(options) => runtime()?.block_on(steer::set_paused(options, true))?,
         Command::Resume(options) => runtime()?.block_on(steer::set_paused(options, false))?,
+        Command::Promote(options) => runtime()?.block_on(promote::run(options))?,
         Command::Lint(options) => return Ok(u8::from(lint::run(&options)?).into()),
         Command::Render(options) => runtime()?.block_on(render::run(options))?,
         Command::Gather(options) => runtime()?.block_on(gather::run(options))?,

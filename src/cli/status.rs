@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
-use k8s_openapi::jiff::SignedDuration;
 use kube::Client;
 use serde_json::json;
 
-use super::cluster::Connection;
+use super::cluster::{Connection, duration};
 use super::output::{self, Output};
 use super::view::status::Overview;
-use super::{Outcome, watch, workload};
+use super::{Outcome, subject, watch};
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -27,14 +26,9 @@ pub(super) struct Options {
     target: Connection,
 }
 
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let with_unit = || text.parse::<SignedDuration>().ok()?.try_into().ok();
-    text.parse().map(Duration::from_secs).ok().or_else(with_unit).ok_or("write a time such as 90s, 10m or 1h30m")
-}
-
 pub(super) async fn run(options: Options) -> Outcome {
     let client = options.target.connect().await?;
-    let reports = reports(&client, &workload::chosen(&client, options.set.as_deref()).await?).await?;
+    let reports = reports(&client, &subject::chosen(&client, options.set.as_deref()).await?).await?;
     if reports.is_empty() && options.output.format.is_none() {
         output::tell("note", "this cluster has no sets");
         Ok(())
@@ -64,6 +58,6 @@ impl Options {
     }
 }
 
-pub(super) async fn reports(client: &Client, workloads: &[workload::Workload]) -> Outcome<Vec<Overview>> {
-    futures::future::try_join_all(workloads.iter().map(|workload| workload.report(client))).await
+pub(super) async fn reports(client: &Client, subjects: &[subject::Subject]) -> Outcome<Vec<Overview>> {
+    futures::future::try_join_all(subjects.iter().map(|subject| subject.report(client))).await
 }

@@ -87,6 +87,13 @@ pub(super) async fn rollback(options: Rollback) -> Outcome {
     if workload.is_paused() == Some(true) {
         output::tell("note", &format!("no node changes until `{program} resume {given}`"));
     }
+    if matches!(&workload, Workload::Set(set) if !set.spec.rollout.canary.is_empty() || !set.spec.rollout.windows.is_empty())
+    {
+        output::tell(
+            "note",
+            &format!("like any revision it heeds the canary and the windows, until `{program} promote {given} --now`"),
+        );
+    }
     Ok(())
 }
 

@@ -1,18 +1,19 @@
 //! `status --watch`: following rollouts to their end, through outages of the API server, which may be what is rolling.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures::{FutureExt, StreamExt, stream};
 use kube::Client;
 use kube::runtime::{WatchStreamExt, watcher};
 
-use super::Outcome;
 use super::output::{self, Format};
 use super::status::{Options, reports};
 use super::view::status::{Overview, RolloutState};
-use super::workload::{self, WorkloadKind};
+use super::workload::WorkloadKind;
+use super::{Outcome, subject};
 
-/// Inputs and mirror pods are not watched, so they are read this often when the set is quiet.
+/// Inputs, mirror pods and ControlPlaneSets are not watched, so they are read this often when the set is quiet.
 const SLOWEST: Duration = Duration::from_secs(2);
 /// A large rollout changes its set far more often than anyone can read.
 const FASTEST: Duration = Duration::from_millis(200);
@@ -22,7 +23,7 @@ pub(super) const SECOND_THOUGHTS: Duration = Duration::from_secs(5);
 const MOST_ROWS: usize = 16;
 
 pub(super) async fn follow(client: &Client, options: &Options, first: Vec<Overview>) -> Outcome {
-    let mut screen = Screen { options, started: Instant::now(), shown: Vec::new(), drawn: 0 };
+    let mut screen = Screen { options, started: Instant::now(), shown: Vec::new(), drawn: 0, told: BTreeSet::new() };
     let limit = options.timeout.filter(|limit| !limit.is_zero()).unwrap_or(Duration::MAX);
     let ending = tokio::time::timeout(limit, until_ended(client, &mut screen, first)).await;
     screen.finish()?;
@@ -57,14 +58,14 @@ async fn until_ended(client: &Client, screen: &mut Screen<'_>, first: Vec<Overvi
         let _ = tokio::join!(tokio::time::sleep(FASTEST), tokio::time::timeout(SLOWEST, wakes.next()));
         while let Some(Some(_)) = wakes.next().now_or_never() {}
 
-        let workloads = match &options.set {
-            Some(name) => match workload::look_up(client, name).await {
+        let subjects = match &options.set {
+            Some(name) => match subject::look_up(client, name).await {
                 Ok(None) => return Err(format!("{name} has been deleted").into()),
                 found => found.map(|found| found.into_iter().collect()),
             },
-            None => workload::all(client).await,
+            None => subject::chosen(client, None).await,
         };
-        match async { reports(client, &workloads?).await }.await {
+        match async { reports(client, &subjects?).await }.await {
             Ok(now) => {
                 last_error = None;
                 screen.show(now)?;
@@ -84,6 +85,8 @@ struct Screen<'a> {
     shown: Vec<Overview>,
     /// How many lines of the terminal the last frame took.
     drawn: usize,
+    /// The problems that are in the lines so far, each with its set's name.
+    told: BTreeSet<(String, String)>,
 }
 
 impl Screen<'_> {
@@ -108,8 +111,13 @@ impl Screen<'_> {
                 let old =
                     |report: &Overview| before.iter().find(|old| (old.kind, &old.name) == (report.kind, &report.name));
                 for report in reports {
+                    let mut report = report.clone();
+                    // Those that end the watch come last, under the whole status.
+                    let is_last = matches!(report.state, RolloutState::Halted | RolloutState::Blocked);
+                    report.problems.retain(|_| !is_last);
+                    self.told.extend(report.problems.iter().map(|problem| (report.name.clone(), problem.clone())));
+                    let mut news = report.news(old(&report));
                     // Among several sets, a node's line must say whose it is.
-                    let mut news = report.news(old(report));
                     if reports.len() > 1 && news.first().is_some_and(|line| line.starts_with(' ')) {
                         news.insert(0, report.headline(false));
                     }
@@ -130,6 +138,10 @@ impl Screen<'_> {
             return Ok(());
         }
         output::write(&if self.drawn == 0 { "\n".into() } else { self.eraser() })?;
-        self.options.print(&self.shown)
+        let mut last = self.shown.clone();
+        for report in &mut last {
+            report.problems.retain(|problem| !self.told.contains(&(report.name.clone(), problem.clone())));
+        }
+        self.options.print(&last)
     }
 }

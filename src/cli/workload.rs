@@ -13,7 +13,7 @@ use super::view::set::{Mirror, Surroundings};
 use super::view::status::Overview;
 use super::{Outcome, view, wanted};
 use crate::api::labels::{self, Role};
-use crate::api::{NodeName, Revision, RevisionedDeployment, StaticPodSet, crd};
+use crate::api::{NodeName, NodeStatus, Revision, RevisionedDeployment, StaticPodSet, crd};
 use crate::common::ObjectView;
 use crate::kinds::deployment::ReplicaView;
 use crate::kinds::static_pod_set::PodView;
@@ -83,7 +83,9 @@ pub(super) async fn look_up(client: &Client, given: &str) -> Outcome<Option<Work
     let kinds: Vec<WorkloadKind> =
         WorkloadKind::ALL.into_iter().filter(|kind| word.is_none_or(|word| kind.is_called(word))).collect();
     if kinds.is_empty() || !crd::is_valid_name(name) {
-        return Err(format!("{given:?} cannot be the name of a set; write NAME, sps/NAME or rdeploy/NAME").into());
+        return Err(
+            format!("{given:?} cannot be the name of a set; write NAME, sps/NAME, rdeploy/NAME or cps/NAME").into()
+        );
     }
     let mut found = Vec::new();
     for kind in kinds {
@@ -99,8 +101,16 @@ pub(super) async fn look_up(client: &Client, given: &str) -> Outcome<Option<Work
 }
 
 pub(super) async fn find(client: &Client, given: &str) -> Outcome<Workload> {
-    let missing = || format!("there is no set {given}; `{} status` lists them", super::program()).into();
-    look_up(client, given).await?.ok_or_else(missing)
+    if super::subject::control_plane_name(given).is_some() {
+        return Err(
+            format!("{given} is a ControlPlaneSet, which has no revisions; only status and gather take one").into()
+        );
+    }
+    Ok(look_up(client, given).await?.ok_or_else(|| missing(given))?)
+}
+
+pub(super) fn missing(given: &str) -> String {
+    format!("there is no set {given}; `{} status` lists them", super::program())
 }
 
 pub(super) async fn all(client: &Client) -> Outcome<Vec<Workload>> {
@@ -114,14 +124,6 @@ pub(super) async fn all(client: &Client) -> Outcome<Vec<Workload>> {
         }
     }
     if is_installed { Ok(found) } else { Err("this cluster has no StaticPodSet API; install the operator".into()) }
-}
-
-/// The one that is named, or else all of them.
-pub(super) async fn chosen(client: &Client, given: Option<&str>) -> Outcome<Vec<Workload>> {
-    match given {
-        Some(given) => Ok(vec![find(client, given).await?]),
-        None => all(client).await,
-    }
 }
 
 /// The object may be missing, or its whole kind.
@@ -265,8 +267,9 @@ impl Workload {
 
 async fn mirrors(client: &Client, set: &StaticPodSet) -> Outcome<BTreeMap<NodeName, Mirror>> {
     let mut wanted = ListParams::default();
-    // An adopted manifest has none of our labels, and nor has one that its owner has just written.
-    if !has_owner(set) && !set.status().members().any(|entry| entry.installation.adopted) {
+    // A manifest that is adopted, or yet to be, has none of our labels, and nor has one that its owner has just written.
+    let may_be_foreign = |entry: &NodeStatus| entry.installation.adopted || entry.installation.current_hash.is_none();
+    if !has_owner(set) && !set.status().members().any(may_be_foreign) && set.status().absentees().next().is_none() {
         wanted = wanted.labels(&format!("{}={},{}={}", labels::SET, set.name(), labels::ROLE, Role::Operand.as_str()));
     }
     let pods =
@@ -274,14 +277,15 @@ async fn mirrors(client: &Client, set: &StaticPodSet) -> Outcome<BTreeMap<NodeNa
     let ours =
         pods.iter().filter_map(PodView::of).filter(|pod| pod.role == Role::Operand && pod.owner.set == set.name());
     let entries: BTreeMap<_, _> = set.status().members().map(|entry| (&entry.node_name, &entry.installation)).collect();
-    let judged = ours.filter_map(|pod| {
-        let installation = entries.get(&pod.node)?;
-        let is_known = if has_owner(set) && installation.checked.is_some() {
-            !is_unchecked(installation, Some(&pod))
-        } else {
-            is_expected(installation, &pod)
+    let judged = ours.map(|pod| {
+        let is_known = match entries.get(&pod.node) {
+            Some(installation) if has_owner(set) && installation.checked.is_some() => {
+                !is_unchecked(installation, Some(&pod))
+            }
+            Some(installation) => is_expected(installation, &pod),
+            None => false,
         };
-        Some((pod.node, Mirror { ready: pod.ready, is_known }))
+        (pod.node, Mirror { ready: pod.ready, is_known })
     });
     Ok(judged.collect())
 }

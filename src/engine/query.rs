@@ -158,6 +158,11 @@ pub enum Filter {
     /// One object, by a field selector. That needs no right to `get`, and can be watched.
     Name(String),
     Get(String),
+    /// The end of a container's log, as the `log` of an object that has the container's name. Nothing if it cannot be read.
+    Log {
+        pod: String,
+        container: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,13 +1,9 @@
 //! What a failed pod said last, made fit for a status.
 
 use super::probation::Probation;
-use super::redact::redact;
 use super::{Layout, Node, SetFiles};
 use crate::protocol::Failure;
-use crate::text;
-
-const LOG_LINES: usize = 10;
-const LOG_BYTES: usize = 1200;
+use crate::redact;
 
 /// The exit code and last lines of the container that is most likely at fault, ready to follow a cause.
 pub(super) fn of(node: &Node, files: &SetFiles, probation: &Probation) -> Option<String> {
@@ -31,10 +27,6 @@ pub(super) fn of(node: &Node, files: &SetFiles, probation: &Probation) -> Option
             "{exit}; its log is left out, as the files that it mounts could not all be checked for keys"
         ));
     };
-    // Redacted before it is cut.
-    let log = text::printable(&redact(&words.log, &[of_set, of_host].concat(), &manifest.as_value().to_string()));
-    let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
-    let tail = lines[lines.len().saturating_sub(LOG_LINES)..].join("\n");
-    let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(LOG_BYTES))..];
+    let tail = redact::tail(&words.log, &[of_set, of_host].concat(), &manifest.as_value().to_string());
     Some(format!("{exit}{} of {}:\n{tail}", Failure::LOG_HEADING, container.name))
 }

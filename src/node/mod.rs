@@ -21,7 +21,6 @@ mod precautions;
 mod probation;
 pub mod readyz;
 mod record;
-mod redact;
 pub mod rehearsal;
 mod set_files;
 mod state;

@@ -152,12 +152,14 @@ impl<'a> SetFiles<'a> {
     pub(super) fn report(&mut self, outcome: Outcome) -> Result<Report, Error> {
         self.save()?;
         let is_proven = |swap: &&Swap| swap.phase == SwapPhase::Healthy && swap.set_uid == self.node.site.set_uid;
-        let proven = self.state.swap.as_ref().filter(is_proven).map(|swap| swap.target.clone());
+        let proof = self.state.swap.as_ref().filter(is_proven);
+        let (proven, proven_by) = proof.map(|swap| (swap.target.clone(), swap.token.clone())).unzip();
         let adopted = matches!(self.ownership(), Some(Ownership::Adopted(_)));
         let shared = self.current_hash().and_then(|hash| self.state.shared.get(hash)).cloned();
         Ok(Report {
             standing: Some(self.standing()),
             proven,
+            proven_by,
             failure: self.state.failure(),
             adopted,
             shared,

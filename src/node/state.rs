@@ -13,7 +13,7 @@ use super::precautions::Precautions;
 use super::record::ManifestRecord;
 use super::rehearsal::Rehearsal;
 use crate::api::{ContentHash, Edit, FailureOutcome, Moment, Revision, Token, Uid};
-use crate::protocol::{Failure, FormatError, HealthGate, Latest, Site, Target, read_stamped, stamp};
+use crate::protocol::{Failure, FormatError, HealthGate, Latest, Rejection, Site, Target, read_stamped, stamp};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -159,6 +159,18 @@ impl NodeState {
             swap.rehearsal.end();
             swap.renewal = None;
         }
+    }
+
+    /// Takes back the verdict that the last swap was healthy, which gives it a watchdog again.
+    pub(super) fn reject(&mut self, Rejection { token, cause }: &Rejection, now: BootTime) {
+        let Some(swap) = self.swap.as_mut().filter(|swap| swap.token == *token && swap.phase == SwapPhase::Healthy)
+        else {
+            return;
+        };
+        if self.record.last_good().is_some_and(|good| good.hash == swap.target.hash) {
+            self.record.step_back();
+        }
+        (swap.phase, swap.since) = (SwapPhase::Restoring { cause: cause.clone(), since: now.clone() }, now);
     }
 
     /// That of the armed swap, if it has this token.

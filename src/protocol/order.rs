@@ -106,6 +106,16 @@ pub struct Stage {
     pub attempt: String,
     /// Absent to prepare the pod's removal.
     pub payload: Option<Payload>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<Rejection>,
+}
+
+/// Has the node fall back from a swap that it found healthy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rejection {
+    /// That of the swap, so that an order which runs late undoes no other.
+    pub token: Token,
+    pub cause: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -18,6 +18,9 @@ pub struct Report {
     pub standing: Option<Standing>,
     /// What the node's last swap installed, if it was for this set and became healthy.
     pub proven: Option<Target>,
+    /// The token of that swap.
+    #[serde(default, rename = "provenBy", skip_serializing_if = "Option::is_none")]
+    pub proven_by: Option<Token>,
     /// The verdict on the node's last swap, if that was a failure.
     pub failure: Option<Failure>,
     /// Whether the manifest is one that was taken over, and so may lack our marks.
@@ -162,6 +165,7 @@ impl Report {
             outcome,
             standing: None,
             proven: None,
+            proven_by: None,
             failure: None,
             adopted: false,
             shared: None,

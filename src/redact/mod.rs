@@ -9,8 +9,20 @@ mod tests;
 mod values;
 mod words;
 
+use crate::text;
+
+const LOG_LINES: usize = 10;
+const LOG_BYTES: usize = 1200;
+
+/// The end of a log, fit for a status. It is redacted before it is cut, so that no half of a value is left.
+pub fn tail(log: &str, secrets: &[Vec<u8>], public: &str) -> String {
+    let log = text::printable(&redact(log, secrets, public));
+    let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
+    text::end(&lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"), LOG_BYTES).into()
+}
+
 /// `secrets` are whole files. `public` is the pod's manifest, in which nothing is secret.
-pub(super) fn redact(log: &str, secrets: &[Vec<u8>], public: &str) -> String {
+fn redact(log: &str, secrets: &[Vec<u8>], public: &str) -> String {
     let mut search = values::Search::new(log::Log::new(log, public));
     // Most files are the same in each revision that a node keeps.
     let mut seen = std::collections::HashSet::new();

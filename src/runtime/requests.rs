@@ -2,8 +2,10 @@
 
 use std::fmt::Debug;
 
+use futures::AsyncReadExt;
+use k8s_openapi::api::core::v1::Pod;
 use kube::api::{
-    ApiResource, DeleteParams, DynamicObject, ListParams, PartialObjectMeta, Patch, PatchParams, PostParams,
+    ApiResource, DeleteParams, DynamicObject, ListParams, LogParams, PartialObjectMeta, Patch, PatchParams, PostParams,
     Preconditions, TypeMeta,
 };
 use kube::core::DynamicResourceScope;
@@ -13,12 +15,16 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::sync::Arc;
 
+use super::client::DEADLINE;
 use super::lean::Lean;
 use crate::api::OPERATOR;
 use crate::engine::{AnyView, Filter, Form, Query, Reply, Request, Store, Verb};
 
 /// Holds the largest set, so that a direct read costs the same number of requests in any.
 const PAGE: u32 = 512;
+/// More than a status shows, since a secret of several lines is recognised by them all.
+const LOG_LINES: i64 = 40;
+const LOG_BYTES: u64 = 256 << 10;
 
 /// An object as the API server sends it: whole, or only its metadata.
 pub(super) trait Sent:
@@ -62,16 +68,35 @@ pub(super) fn selectors(query: &Query) -> (Option<String>, Option<String>) {
     match &query.filter {
         Filter::All => (None, None),
         Filter::Labels(selector) => (Some(selector.clone()), None),
-        Filter::Name(name) | Filter::Get(name) => (None, Some(format!("metadata.name={name}"))),
+        Filter::Name(name) | Filter::Get(name) | Filter::Log { pod: name, .. } => {
+            (None, Some(format!("metadata.name={name}")))
+        }
     }
 }
 
 /// Reads past the cache.
 pub async fn read(client: Client, query: &Query, resource: &ApiResource) -> kube::Result<Store> {
+    if let Filter::Log { pod, container } = &query.filter {
+        return Ok(read_log(client, query, pod, container).await.unwrap_or_default());
+    }
     match query.form {
         Form::Metadata => read_as(Metadata::api(client, query, resource), query).await,
         Form::Whole | Form::Discovered => read_as(Lean::api(client, query, resource), query).await,
     }
+}
+
+/// A log comes from the pod's node, which may be gone, and no decision needs it.
+async fn read_log(client: Client, query: &Query, pod: &str, container: &str) -> Option<Store> {
+    let pods = Api::<Pod>::namespaced(client, query.namespace.as_deref()?);
+    let params = LogParams { container: Some(container.into()), tail_lines: Some(LOG_LINES), ..LogParams::default() };
+    let read = async {
+        let mut bytes = Vec::new();
+        pods.log_stream(pod, &params).await.ok()?.take(LOG_BYTES).read_to_end(&mut bytes).await.ok()?;
+        Some(bytes)
+    };
+    let bytes = tokio::time::timeout(DEADLINE / 2, read).await.ok()??;
+    let object = DynamicObject::new(container, &query.resource()).data(json!({"log": String::from_utf8_lossy(&bytes)}));
+    Some(Store { objects: [(container.into(), query.decode(object)?)].into(), ..Store::default() })
 }
 
 /// Holds only one page of whole objects at a time.
@@ -142,7 +167,8 @@ fn build(request: &Request) -> Result<http::Request<Vec<u8>>, kube::core::reques
         }
         Verb::Delete(uid) => {
             let preconditions = Some(Preconditions { uid: Some(uid.to_string()), resource_version: None });
-            endpoint.delete(name, &DeleteParams { preconditions, ..DeleteParams::default() })
+            // A Job's pods would otherwise outlive it.
+            endpoint.delete(name, &DeleteParams { preconditions, ..DeleteParams::background() })
         }
         Verb::Evict(uid) => {
             let eviction = json!({

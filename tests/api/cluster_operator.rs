@@ -16,7 +16,7 @@ pub fn install_api(lab: &Lab) {
 }
 
 /// Waits for the ClusterOperator `web` to have these statuses, and returns its whole status.
-fn until(lab: &Lab, wanted: [&str; 4]) -> Value {
+pub fn until(lab: &Lab, wanted: [&str; 4]) -> Value {
     eventually_some(&format!("the ClusterOperator to say {wanted:?}"), || {
         let status = lab.find(&format!("{OPERATORS}/web"))?["status"].take();
         let conditions = status["conditions"].as_array()?;
@@ -26,7 +26,7 @@ fn until(lab: &Lab, wanted: [&str; 4]) -> Value {
     })
 }
 
-const AT_REST: [&str; 4] = ["True", "False", "False", "True"];
+pub const AT_REST: [&str; 4] = ["True", "False", "False", "True"];
 
 #[test]
 fn it_carries_the_conditions_versions_and_related_objects() {

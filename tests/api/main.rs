@@ -15,6 +15,7 @@ mod controls;
 mod crd;
 mod created_once;
 mod files;
+mod gitops;
 mod guards;
 mod inputs;
 mod leadership;
@@ -30,6 +31,7 @@ mod salts;
 mod samples;
 mod scale;
 mod selectors;
+mod teams;
 
 use std::io::Write;
 use std::time::{Duration, Instant};

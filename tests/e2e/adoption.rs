@@ -72,7 +72,7 @@ fn adopting_restarts_nothing_and_an_upgrade_keeps_each_nodes_values() {
     assert_eq!(diff(&printed).0, Some(0));
     let (code, shown) = diff(&printed.replace("ens192", "ens224"));
     assert_eq!((code, shown.matches("would restart").count()), (Some(1), 1), "{shown}");
-    assert_eq!(diff(&upgraded).1.matches(r#"image: "localhost/busybox:dev" -> "localhost/busybox:next""#).count(), 3);
+    assert_eq!(diff(&upgraded).1.matches(r#"image: "localhost/busybox:dev" -> "localhost/busybox:next""#).count(), 1);
 
     let monitor = Monitor::during(&set, || {
         lab.apply(&upgraded).unwrap();

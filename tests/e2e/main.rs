@@ -25,6 +25,7 @@ mod refusals;
 mod restore;
 mod rollout;
 mod stand_in;
+mod teams;
 mod tutorial;
 mod upgrade;
 mod verdicts;

@@ -9,8 +9,9 @@ use syn::visit::{self, Visit};
 use syn::{Ident, UseTree};
 
 /// Each may import only those before it.
-const LAYERS: [&str; 12] = [
-    "text", "api", "manifest", "kubeadm", "revision", "protocol", "node", "engine", "common", "kinds", "runtime", "cli",
+const LAYERS: [&str; 13] = [
+    "text", "api", "manifest", "redact", "kubeadm", "revision", "protocol", "node", "engine", "common", "kinds",
+    "runtime", "cli",
 ];
 const RECONCILERS: [&str; 5] = ["node_status", "revision", "installer", "prune", "guard"];
 

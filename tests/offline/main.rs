@@ -6,6 +6,7 @@ mod adopt;
 mod architecture;
 mod cached;
 mod commands;
+mod controls;
 mod cost;
 mod examples;
 mod files;

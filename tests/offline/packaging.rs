@@ -1,6 +1,7 @@
 //! The Helm chart gives what the kustomizations give, and its values do what they say.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -54,6 +55,30 @@ fn the_chart_is_equivalent_to_the_kustomizations() {
             assert_eq!(*object, expected[key], "{key} differs between {CHART} and {folders:?}");
         }
     }
+}
+
+#[test]
+fn the_chart_works_from_an_archive_that_has_only_its_own_regular_files() {
+    let (root, copy) = (Path::new(env!("CARGO_MANIFEST_DIR")), tempfile::tempdir().unwrap());
+    let listed = testbed::run(Command::new("find").current_dir(root.join(CHART)).args([".", "-type", "f"])).unwrap();
+    for file in listed.lines() {
+        let bytes = std::fs::read(root.join(CHART).join(file)).unwrap();
+        if let Some(original) = file.strip_prefix("./files/") {
+            assert!(
+                bytes == std::fs::read(root.join(original)).unwrap(),
+                "the chart's {original} is stale; run `make chart`"
+            );
+        }
+        std::fs::create_dir_all(copy.path().join(file).parent().unwrap()).unwrap();
+        std::fs::write(copy.path().join(file), bytes).unwrap();
+    }
+    let flags = "--set machines.enabled=true,prometheusRule.enabled=true,dashboard.enabled=true";
+    let archived =
+        objects("helm", &format!("template any {} --namespace {NAME} {flags}", copy.path().display())).unwrap();
+    assert!(
+        archived == chart(flags).unwrap()
+            && archived.contains_key("CustomResourceDefinition /staticpodsets.staticpod.dev")
+    );
 }
 
 #[test]

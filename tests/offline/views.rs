@@ -4,8 +4,8 @@ use serde_json::{Value, json};
 use static_pod_operator::api::{Moment, Revision, StaticPodSet};
 use static_pod_operator::cli::view::changes::between;
 use static_pod_operator::cli::view::history::{Kept, Ledger, entries};
-use static_pod_operator::cli::view::set::{Surroundings, report};
-use static_pod_operator::cli::view::status::{Overview, RolloutState};
+use static_pod_operator::cli::view::set::{Mirror, Surroundings, report};
+use static_pod_operator::cli::view::status::{Health, Overview, RolloutState};
 use static_pod_operator::revision::Content;
 
 use crate::{content, set, template};
@@ -172,4 +172,33 @@ fn history_owns_up_to_gaps_and_a_rollback_skips_what_failed_or_is_the_same() {
     ];
     assert_eq!(listed, expected);
     assert_eq!(ledger.last_good(&kept), Some(Revision(3)));
+}
+
+#[test]
+fn a_problem_is_printed_once_however_many_nodes_and_conditions_have_it() {
+    let why = "/etc/web is missing on the node; create it";
+    let refused = format!("a: {why}\nb: {why}");
+    let edits = [
+        ("/status/conditions/3", condition("NodeInstallerDegraded", "True", "NodeRefused", &refused)),
+        (
+            "/status/conditions/4",
+            condition("StaticPodDriftDegraded", "True", "Drifted", "a: /etc/web is missing\nb: web.yaml has changed"),
+        ),
+        ("/status/nodeStatuses/0/activity", json!(format!("will try again: {why}"))),
+        ("/status/nodeStatuses/1/activity", json!("will try again: /etc/web is miss...")),
+    ];
+    let text = seen(&edits, false).text(false);
+    assert!(text.ends_with(&format!("will try again\n\n! a, b: {why}\n! b: web.yaml has changed\n")), "{text}");
+    assert_eq!(text.matches("/etc/web").count(), 1, "{text}");
+}
+
+#[test]
+fn a_pod_that_has_yet_to_be_adopted_is_not_absent() {
+    let entry = |name: &str| json!({"nodeName": name, "nodeUID": name, "nodeReady": true});
+    let mut object = set(&json!({"template": {}}));
+    object.status = serde_json::from_value(json!({"nodeStatuses": [entry("a"), entry("b"), entry("c")]})).unwrap();
+    let mirror = |node: &str, ready: bool| (node.into(), Mirror { ready, is_known: false });
+    let around = Surroundings { has_new_inputs: false, mirrors: Some([mirror("a", true), mirror("b", false)].into()) };
+    let health: Vec<Health> = report(&object, &around).nodes.iter().map(|row| row.health).collect();
+    assert_eq!(health, [Health::Ready, Health::NotReady, Health::Absent]);
 }

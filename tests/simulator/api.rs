@@ -13,8 +13,9 @@ use static_pod_operator::api::labels::Role;
 use static_pod_operator::api::{Moment, NodeName, StaticPodSet, StaticPodSetSpec, StaticPodSetStatus, Uid};
 use static_pod_operator::common::disruption::BudgetView;
 use static_pod_operator::common::{NodeView, ObjectView};
-use static_pod_operator::engine::Request;
+use static_pod_operator::engine::{Request, View};
 use static_pod_operator::kinds::static_pod_set::PodView;
+use static_pod_operator::kinds::static_pod_set::job::JobView;
 use static_pod_operator::revision::{Input, InputKind, InputRef};
 
 use crate::apply::{AppliedStatus, Refusal};
@@ -27,6 +28,7 @@ pub enum Kind {
     Pod,
     Secret,
     PodDisruptionBudget,
+    Job,
 }
 
 impl Kind {
@@ -35,6 +37,7 @@ impl Kind {
             "Pod" => Some(Self::Pod),
             "Secret" => Some(Self::Secret),
             "PodDisruptionBudget" => Some(Self::PodDisruptionBudget),
+            "Job" => Some(Self::Job),
             _ => None,
         }
     }
@@ -102,8 +105,9 @@ pub struct Api {
     pub config_maps: Table<ObjectView>,
     pub secrets: Table<ObjectView>,
     pub budgets: Table<BudgetView>,
+    pub jobs: Table<JobView>,
     pub leases: BTreeMap<NodeName, Moment>,
-    /// What the kubelet needs of each pod that the operator has made.
+    /// What the kubelet needs of each pod that the operator has made, and the controller of each Job.
     pub pod_specs: BTreeMap<Uid, Value>,
     statuses: BTreeMap<String, AppliedStatus>,
     data: BTreeMap<InputRef, Data>,
@@ -179,6 +183,7 @@ impl Api {
             Kind::Pod => self.pods.get(name).map(|pod| &pod.uid),
             Kind::Secret => self.secrets.get(name).map(|secret| &secret.uid),
             Kind::PodDisruptionBudget => self.budgets.get(name).map(|budget| &budget.uid),
+            Kind::Job => self.jobs.get(name).map(|job| &job.uid),
         }
     }
 
@@ -204,6 +209,12 @@ impl Api {
                 self.secrets.version()
             }
             Kind::PodDisruptionBudget => self.put_budget(name, object, uid),
+            Kind::Job => {
+                let view = JobView::from_object(serde_json::from_value(object.clone()).unwrap()).unwrap();
+                self.pod_specs.insert(uid.clone(), object["spec"]["template"].clone());
+                self.jobs.put(name, JobView { uid, created: now.whole_seconds(), ..view });
+                self.jobs.version()
+            }
         })
     }
 
@@ -234,6 +245,7 @@ impl Api {
             Kind::Pod => self.pods.remove(name),
             Kind::Secret => self.secrets.remove(name),
             Kind::PodDisruptionBudget => self.budgets.remove(name),
+            Kind::Job => self.jobs.remove(name),
         }
     }
 

@@ -17,6 +17,7 @@ use static_pod_operator::revision::revision_secret;
 
 use crate::api::{Api, Kind};
 use crate::budget::{Budget, Swap};
+use crate::controls::Controls;
 use crate::journal::Journal;
 use crate::machine::{Author, Definition, Machine};
 use crate::operand::SECRET;
@@ -36,6 +37,7 @@ struct Commit {
 pub struct Checks {
     pub budget: Budget,
     pub ownership: Ownership,
+    controls: Controls,
     /// No fault is injected, and every revision is good.
     pub is_calm: bool,
     pub has_two_leaders: bool,
@@ -151,6 +153,7 @@ impl Checks {
             self.ownership.follow(new);
             let Some(old) = old.filter(|old| old.metadata.uid == new.metadata.uid) else { continue };
             self.publication(&old, new);
+            self.removals(new);
             let is_degraded = new.status().condition("Degraded").is_some_and(Condition::is_true);
             assert!(!(self.is_calm && is_degraded), "invariant 12: a healthy rollout shows Degraded");
             for before in old.status().members() {
@@ -171,9 +174,28 @@ impl Checks {
                         "invariant 2: {name} is not blank"
                     );
                     describe(new, before, after, journal);
+                    self.controls.judge(api, new, before, after);
                     self.progress(api, (&old, before), (new, after), journal);
                 }
             }
+        }
+    }
+
+    /// A node that has left has no entry, and so no claim.
+    fn removals(&mut self, set: &StaticPodSet) {
+        for former in &set.status().selection.former_members {
+            let Some(token) = former.removal.as_ref().and_then(|removal| removal.token.clone()) else { continue };
+            assert!(
+                entry(set, &former.node_name).is_none_or(|it| it.membership.node_uid.is_none()),
+                "a member is in removeFrom's hands"
+            );
+            let is_removal = set.spec.remove_from.contains(&former.node_name);
+            self.commits.entry(token).or_insert(Commit {
+                node_uid: None,
+                is_removal,
+                crosses_one_way: false,
+                took_turn: false,
+            });
         }
     }
 
@@ -290,7 +312,7 @@ impl Checks {
         let Task::Commit(order) = &swap.order.task else { panic!("only a commit may change the manifest on {name}") };
         self.ownership.after_commit(machine, &site.set, order, before, journal);
         let commit = &self.commits[&order.token];
-        let is_same_node = api.nodes.get(name.as_str()).map(|node| &node.uid) == commit.node_uid.as_ref();
+        let is_same_node = api.nodes.get(name.as_str()).is_some_and(|node| Some(&node.uid) == commit.node_uid.as_ref());
         if let Some(set) = api.sets.get(&site.set).filter(|set| set.uid() == site.set_uid && is_same_node) {
             let is_claimed = entry(set, name).is_some_and(|entry| entry.installation.is_claimed());
             assert!(is_claimed, "invariants 7, 8: the manifest on {name} changes without a claim");

@@ -1,12 +1,13 @@
 //! What an administrator does to a set and its inputs.
 
 use serde_json::json;
-use static_pod_operator::api::{FallbackPolicy, ManagementState, MaxUnavailable, Revision, StaticPodSetSpec};
+use static_pod_operator::api::{Checks, FallbackPolicy, ManagementState, MaxUnavailable, Revision, StaticPodSetSpec};
 use static_pod_operator::common::ObjectView;
 use static_pod_operator::revision::InputKind;
 
 use crate::api::Api;
 use crate::faults::{Action, some_node};
+use crate::jobs::{MANNERS, template};
 use crate::meddling::remove_copies;
 use crate::operand::{Behaviour, argument, config_name, one_file};
 use crate::simulation::Simulation;
@@ -27,6 +28,9 @@ pub const EDITS: [Action; 14] = [
     recreate,
     change_image,
 ];
+
+/// A storm that has any of these has several, since they mean most together.
+pub const CONTROLS: [Action; 6] = [canary, promote, window, order, check, remove_from];
 
 fn some_set(sim: &mut Simulation) -> String {
     sim.cluster.rng.choice(sim.cluster.api.sets.objects.keys()).unwrap().clone()
@@ -92,6 +96,47 @@ fn skip(sim: &mut Simulation) {
             spec.rollout.skip_nodes.push(node);
         }
     });
+}
+
+fn canary(sim: &mut Simulation) {
+    let node = some_node(sim);
+    edit(sim, "canary set", |spec| spec.rollout.canary = vec![node]);
+}
+
+fn promote(sim: &mut Simulation) {
+    let latest = sim.cluster.api.sets.all().filter_map(|set| set.status().publication.latest_available_revision).max();
+    let now = latest.filter(|_| sim.cluster.rng.bool());
+    edit(sim, "promoted", |spec| (spec.rollout.promoted_revision, spec.rollout.immediate_revision) = (latest, now));
+}
+
+/// It opens this minute or the next, and for less than a rollout takes.
+fn window(sim: &mut Simulation) {
+    let minute = sim.cluster.now() / 60_000 + sim.cluster.rng.i64(0..2);
+    let start = format!("{:02}:{:02}", minute / 60 % 24, minute % 60);
+    let window = json!({"start": start, "duration": format!("{}s", sim.cluster.rng.u8(1..20))});
+    edit(sim, "window set", |spec| spec.rollout.windows.push(serde_json::from_value(window).unwrap()));
+}
+
+fn order(sim: &mut Simulation) {
+    edit(sim, "after set", |spec| {
+        if spec.rollout.after.pop().is_none() {
+            spec.rollout.after.push("db".into());
+        }
+    });
+}
+
+pub fn check(sim: &mut Simulation) {
+    let mut template =
+        || sim.cluster.rng.choice(MANNERS).filter(|_| sim.cluster.rng.u8(..3) > 0).map(template).unwrap_or_default();
+    let checks = Checks { before: template(), after: template() };
+    edit(sim, "checks set", |spec| spec.rollout.checks = checks);
+}
+
+fn remove_from(sim: &mut Simulation) {
+    remove_copies(sim);
+    let node = some_node(sim);
+    sim.cluster.api.nodes.edit(node.as_str(), |node| node.labels.clear());
+    edit(sim, "removeFrom set", |spec| spec.remove_from = vec![node]);
 }
 
 fn limit_unavailable(sim: &mut Simulation) {

@@ -10,14 +10,14 @@ pub struct Operator {
     name: &'static str,
     /// It starts at its first step.
     process: Option<Process>,
-    queries: [Query; 6],
+    queries: [Query; 7],
     /// By watch, as [`Process::position`] has it. Asking that at every step would be slow.
     #[expect(clippy::option_option, reason = "see there")]
-    positions: [Option<Option<u64>>; 6],
+    positions: [Option<Option<u64>>; 7],
     /// By watch: when it next delivers, and up to which version.
-    deliveries: [Option<(i64, u64)>; 6],
+    deliveries: [Option<(i64, u64)>; 7],
     /// By watch: it delivers nothing before this time.
-    pub frozen_until: [i64; 6],
+    pub frozen_until: [i64; 7],
 }
 
 fn next(task: &Task) -> Option<i64> {
@@ -28,7 +28,7 @@ impl Operator {
     /// It knows nothing, and sees nothing before `start`.
     pub fn new(name: &'static str, start: i64) -> Self {
         let queries = Watch::ALL.map(Watch::query);
-        Self { name, process: None, queries, positions: [None; 6], deliveries: [None; 6], frozen_until: [start; 6] }
+        Self { name, process: None, queries, positions: [None; 7], deliveries: [None; 7], frozen_until: [start; 7] }
     }
 
     /// When it next has something to do. `None` means that it has neither work nor a timer.

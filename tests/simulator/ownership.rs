@@ -74,7 +74,8 @@ impl Ownership {
         let name = |is_allowed: bool| is_allowed.then(|| set.name().to_owned());
         self.may_replace.extend(name(set.spec.adoption == Adoption::Replace));
         self.may_repair.extend(name(set.spec.drift == DriftPolicy::Repair));
-        self.may_remove.extend(name(set.spec.management_state == ManagementState::Removed));
+        self.may_remove
+            .extend(name(set.spec.management_state == ManagementState::Removed || !set.spec.remove_from.is_empty()));
     }
 
     pub fn excuse(&mut self, machine: &Machine, set: &str) {

@@ -5,7 +5,7 @@ use static_pod_operator::api::{Adoption, DriftPolicy, MaxUnavailable, Phase};
 use static_pod_operator::common::ObjectView;
 use static_pod_operator::revision::InputKind;
 
-use crate::edits::{EDITS, improve_content, write_config};
+use crate::edits::{CONTROLS, EDITS, check, improve_content, write_config};
 use crate::faults::{Action, FAULTS, node_name};
 use crate::journal::{EPOCH, Journal};
 use crate::kubelet::Firewall;
@@ -32,6 +32,10 @@ pub fn run(seed: u64, journal: &Journal) {
             precede(&mut sim);
             actions.push(mount_inputs);
         }
+    }
+    if seed % 7 < 2 && !sim.cluster.checks.is_calm {
+        check(&mut sim);
+        actions.extend((0..3).map(|_| sim.cluster.rng.choice(CONTROLS).unwrap()).collect::<Vec<_>>());
     }
     // Most storms find the pods running; the rest meet the first install.
     if plot.is_some() || sim.cluster.rng.u8(..3) > 0 {

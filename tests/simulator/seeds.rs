@@ -22,7 +22,9 @@ const MOST_FAILURES: usize = 20;
 const TRACE_LINES: usize = 150;
 
 /// A simulator in which these never happen proves nothing.
-const EXPECTED: [&str; 44] = [
+const EXPECTED: [&str; 46] = [
+    "CheckFailed",
+    "CheckPassed",
     "DriftEnded",
     "DriftFound",
     "Node marked not Ready",

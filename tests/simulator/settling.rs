@@ -7,6 +7,7 @@ use static_pod_operator::revision::{Content, InputKind, InputRef, Salt, assemble
 
 use crate::checks::summary;
 use crate::edits::write_config;
+use crate::jobs::template;
 use crate::kubelet::Kubelet;
 use crate::machine::{Author, layout};
 use crate::meddling::{is_all_reported, put_right};
@@ -87,7 +88,13 @@ fn heal(sim: &mut Simulation) {
             if spec.management_state != ManagementState::Removed || !stays_removed {
                 spec.management_state = ManagementState::Managed;
             }
+            spec.remove_from.clear();
             let rollout = &mut spec.rollout;
+            (rollout.canary, rollout.windows, rollout.after) = Default::default();
+            for check in [&mut rollout.checks.before, &mut rollout.checks.after].into_iter().filter(|it| !it.is_null())
+            {
+                *check = if stays_removed { template("pass") } else { json!(null) };
+            }
             (rollout.paused, rollout.max_updated, rollout.pinned_revision) = (false, None, None);
             rollout.skip_nodes.clear();
             rollout.min_available.take_if(|least| *least >= sim.nodes.len());
@@ -102,7 +109,8 @@ fn require(holds: bool, what: &str) -> Result<(), String> {
 fn converged(sim: &Simulation, set: &StaticPodSet) -> Result<(), String> {
     let (api, status, name) = (&sim.cluster.api, set.status(), set.name());
     let is_removed = set.spec.management_state == ManagementState::Removed;
-    for (kind, wanted) in [("Progressing", false), ("Degraded", false), ("Available", !is_removed)] {
+    let summary = [("Progressing", false), ("Degraded", false), ("Available", !is_removed)];
+    for (kind, wanted) in summary.into_iter().chain([("Ready", true), ("Reconciling", false), ("Stalled", false)]) {
         let said = status.condition(kind).map(|said| said.status);
         require(said == Some(ConditionStatus::from(wanted)), &format!("{kind} is {wanted}"))?;
     }
@@ -145,6 +153,12 @@ fn converged(sim: &Simulation, set: &StaticPodSet) -> Result<(), String> {
         let is_clean = machine.disk.names(&layout(name).home()).is_empty() || kubelet.has_run_late;
         require(!is_removed || is_clean, "a removal leaves no files")?;
     }
+    require(status.selection.former_members.is_empty(), "no node is listed as having left")?;
+    let mut jobs = api.jobs.all().filter(|job| job.owner.set == name);
+    require(
+        jobs.all(|job| !set.spec.rollout.checks.is_empty() && matches!(job.ending, Some(Err(_)))),
+        "only failed Jobs stay",
+    )?;
     let floor = is_guarded.then(|| set.spec.rollout.floor(sim.nodes.len()));
     require(api.budget_floor(name) == floor, "the PodDisruptionBudget follows the spec")?;
     let latest = status.publication.latest_available_revision;

@@ -231,6 +231,7 @@ impl<'a> Simulation<'a> {
         let now = self.cluster.now();
         self.controllers_due = now + CONTROLLER_PERIOD;
         self.collect_garbage();
+        crate::jobs::control(&mut self.cluster);
         let api = &mut self.cluster.api;
         for (name, _) in api.leases.iter().filter(|(_, renewed)| now - renewed.0 > NODE_GRACE) {
             if api.nodes.get(name.as_str()).is_some_and(|node| node.ready) {

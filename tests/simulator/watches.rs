@@ -4,6 +4,7 @@ use static_pod_operator::common::disruption::BUDGETS;
 use static_pod_operator::common::{CONFIG_MAPS, NODES, SECRETS, SETS};
 use static_pod_operator::engine::Query;
 use static_pod_operator::kinds::static_pod_set::PODS;
+use static_pod_operator::kinds::static_pod_set::job::JOBS;
 
 use crate::api::Api;
 use crate::operand::NAMESPACE;
@@ -17,10 +18,12 @@ pub enum Watch {
     ConfigMaps,
     Secrets,
     Budgets,
+    Jobs,
 }
 
 impl Watch {
-    pub const ALL: [Self; 6] = [Self::Sets, Self::Nodes, Self::Pods, Self::ConfigMaps, Self::Secrets, Self::Budgets];
+    pub const ALL: [Self; 7] =
+        [Self::Sets, Self::Nodes, Self::Pods, Self::ConfigMaps, Self::Secrets, Self::Budgets, Self::Jobs];
 
     pub fn query(self) -> Query {
         match self {
@@ -30,6 +33,7 @@ impl Watch {
             Self::ConfigMaps => CONFIG_MAPS.query(NAMESPACE),
             Self::Secrets => SECRETS.query(NAMESPACE),
             Self::Budgets => BUDGETS.query(NAMESPACE),
+            Self::Jobs => JOBS.query(NAMESPACE),
         }
     }
 
@@ -41,6 +45,7 @@ impl Watch {
             Self::ConfigMaps => api.config_maps.version(),
             Self::Secrets => api.secrets.version(),
             Self::Budgets => api.budgets.version(),
+            Self::Jobs => api.jobs.version(),
         }
     }
 
@@ -52,6 +57,7 @@ impl Watch {
             Self::ConfigMaps => process.feed(query, &api.config_maps, version),
             Self::Secrets => process.feed(query, &api.secrets, version),
             Self::Budgets => process.feed(query, &api.budgets, version),
+            Self::Jobs => process.feed(query, &api.jobs, version),
         }
     }
 }

@@ -32,16 +32,16 @@ pub(in crate::cli) fn run(options: &Options) -> Outcome<bool> {
             review = lint(&bundle, if options.allow_unknown_fields { Level::Note } else { Level::Error })?;
             if review.checked.is_empty() && review.findings.is_empty() {
                 return Err(format!(
-                    "{} holds no StaticPodSet or RevisionedDeployment, so nothing was checked",
+                    "{} holds no StaticPodSet, RevisionedDeployment or ControlPlaneSet, so nothing was checked",
                     bundle.name
                 )
                 .into());
             }
         }
     }
-    let line = |Remark { level, file, line, message }: &Remark| {
-        let level = if *level == Level::Error { "error" } else { "note" };
-        format!("{file}{}: {level}: {message}", line.map(|line| format!(":{line}")).unwrap_or_default())
+    let line = |remark: &Remark| {
+        let level = if remark.level == Level::Error { "error" } else { "note" };
+        format!("{}: {level}: {}", remark.place(), remark.message)
     };
     options.output.print(&review, || {
         let is_valid = review.errors() == 0;

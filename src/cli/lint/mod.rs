@@ -1,7 +1,9 @@
 //! Checking files with no cluster: against the CRD, with the operator's own checks, and as pods.
 
 mod command;
+mod controls;
 mod inputs;
+mod machines;
 mod objects;
 mod pod;
 mod rules;
@@ -20,6 +22,8 @@ use crate::manifest::yaml::{Unreadable, YamlDocument};
 use crate::manifest::{Facts, Invalid, Reference, too_new_for_a_file, traps};
 use crate::revision::{Content, Recipe, assemble, assemble_live};
 
+/// The Kubernetes version whose pod fields this program knows.
+pub const KNOWN_MINOR: u32 = 34;
 const GROUP: &str = "staticpod.dev";
 /// In place of what only a node or the cluster knows. A text that has it cannot be judged.
 const STAND_IN: &str = "made-up";
@@ -30,6 +34,13 @@ pub struct Remark {
     pub file: String,
     pub line: Option<u64>,
     pub message: String,
+}
+
+impl Remark {
+    /// `file:line`.
+    pub fn place(&self) -> String {
+        format!("{}{}", self.file, self.line.map(|line| format!(":{line}")).unwrap_or_default())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -109,9 +120,13 @@ pub fn lint(bundle: &Bundle, unknown_pod_field: Level) -> Result<Review, serde_j
     Ok(review)
 }
 
-fn check_control_plane(_: &Bundle, document: &YamlDocument, _: Level, _: &mut Review) -> Result<(), Unreadable> {
+fn check_control_plane(_: &Bundle, document: &YamlDocument, _: Level, review: &mut Review) -> Result<(), Unreadable> {
     let set: ControlPlaneSet = parse_subject(document)?;
-    set.spec.selector.validate().map_err(|invalid| locate(document, &invalid.under("spec.selector")))
+    set.spec.selector.validate().map_err(|invalid| locate(document, &invalid.under("spec.selector")))?;
+    for Invalid { field, problem } in machines::check(&set) {
+        review.add(Level::Error, document.fault(&field, &problem));
+    }
+    Ok(())
 }
 
 fn locate(document: &YamlDocument, invalid: &InvalidSelector) -> Unreadable {
@@ -147,6 +162,9 @@ fn check_set(bundle: &Bundle, document: &YamlDocument, unknown: Level, review: &
     let mut set: StaticPodSet = parse_subject(document)?;
     for fault in rules::check(&set, &document.value["spec"]) {
         review.add(Level::Error, blame(fault));
+    }
+    for (level, fault) in controls::check(&set, bundle, unknown) {
+        review.add(level, blame(fault));
     }
     if set.spec.template.is_null() == set.spec.overlay.is_none() {
         return Ok(());

@@ -46,14 +46,17 @@ pub(super) fn check(set: &StaticPodSet, spec: &Value) -> Vec<Invalid> {
     faults
 }
 
-/// The rules that both kinds have.
+pub(super) fn name(subject: &dyn Subject) -> Option<Invalid> {
+    let problem = format!("must be 1 to {LONGEST_NAME} lower-case letters, digits and dashes");
+    (!is_valid_name(subject.name())).then(|| invalid("metadata.name", problem))
+}
+
+/// The rules that both kinds with pods have.
 pub(super) fn common(subject: &dyn Subject, spec: &Value) -> Vec<Invalid> {
-    let mut faults = Vec::new();
+    let mut faults: Vec<Invalid> = name(subject).into_iter().collect();
     let mut require =
         |holds: bool, field: &str, problem: &str| faults.extend((!holds).then(|| invalid(field, problem)));
 
-    let name = format!("must be 1 to {LONGEST_NAME} lower-case letters, digits and dashes");
-    require(is_valid_name(subject.name()), "metadata.name", &name);
     require(
         is_dns_label(subject.operand_namespace()),
         if spec["overlay"].is_null() { "spec.template.metadata.namespace" } else { "spec.overlay.namespace" },

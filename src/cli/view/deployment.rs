@@ -45,6 +45,7 @@ pub fn report(object: &RevisionedDeployment, around: &Surroundings) -> Overview 
         pinned_revision: object.spec.pinned_revision,
         problems: problems(&status.conditions),
         nodes,
+        machines: Vec::new(),
     }
 }
 

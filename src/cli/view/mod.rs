@@ -5,6 +5,8 @@ pub mod changes;
 pub mod deployment;
 pub mod history;
 mod lines;
+pub mod machines;
+mod problems;
 pub mod rendering;
 pub mod set;
 pub mod status;

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::problems::once;
 use super::status::{Health, Overview, RolloutState, Row, problems};
 use crate::api::conditions::{
-    AVAILABLE, GUARD_CONTROLLER_DEGRADED, KUBEADM_UPGRADEABLE, NODE_INSTALLER_PROGRESSING, PROGRESSING,
-    REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING, urgent,
+    AVAILABLE, GUARD_CONTROLLER_DEGRADED, KUBEADM_UPGRADEABLE, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
+    PROGRESSING, REVISION_CONTROLLER_DEGRADED, REVISION_CONTROLLER_PROGRESSING, urgent,
 };
-use crate::api::{Condition, ManagementState, NodeName, NodeStatus, Revision, StaticPodSet};
+use crate::api::{Condition, FormerMember, ManagementState, NodeName, NodeStatus, Revision, StaticPodSet};
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::budget::is_guarded;
 use crate::kinds::static_pod_set::objects::sync_pod;
@@ -44,9 +45,12 @@ pub fn report(set: &StaticPodSet, around: &Surroundings) -> Overview {
     let is_guarded = is_guarded(set);
     let mut nodes: Vec<Row> = status.members().map(|entry| row(set, entry, is_guarded, around)).collect();
     nodes.sort_by(|a, b| a.node.cmp(&b.node));
+    nodes.extend(status.absentees().map(|former| former_row(set, former, around)));
     // In a rollout, kubeadm's configuration is behind as a matter of course.
     let losses =
         status.condition(KUBEADM_UPGRADEABLE).filter(|said| !said.is_true() && state != RolloutState::RollingOut);
+    let told: Vec<String> =
+        problems(&status.conditions).into_iter().chain(losses.map(|said| said.message.clone())).collect();
     Overview {
         kind: "StaticPodSet",
         name: set.name().into(),
@@ -55,8 +59,9 @@ pub fn report(set: &StaticPodSet, around: &Surroundings) -> Overview {
         latest_revision: status.publication.latest_available_revision,
         stable_revision: status.progress.stable_revision,
         pinned_revision: set.spec.rollout.pinned_revision,
-        problems: problems(&status.conditions).into_iter().chain(losses.map(|said| said.message.clone())).collect(),
+        problems: once(&told, &nodes.iter().map(|row| &row.node).collect::<Vec<_>>()),
         nodes,
+        machines: Vec::new(),
     }
 }
 
@@ -70,6 +75,7 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
     // A refusal blocks nothing if it stands only until the corrected revision, which has been announced, is made.
     let is_refused = status.condition(REVISION_CONTROLLER_DEGRADED).is_some_and(Condition::is_refusal)
         && !holds(REVISION_CONTROLLER_PROGRESSING);
+    let is_invalid = status.condition(NODE_INSTALLER_DEGRADED).is_some_and(|said| said.reason == urgent::INVALID_INPUT);
     let is_managed = set.management_state() == ManagementState::Managed;
     // The rest of the message goes on to single nodes, which have rows of their own.
     let mut parts = installer.message.split("; ");
@@ -87,7 +93,8 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
         _ if around.has_new_inputs => unseen(),
         _ if installer.is_true() || holds(PROGRESSING) => (RolloutState::RollingOut, count),
         "Removed" => (RolloutState::Complete, count),
-        "Paused" => (RolloutState::Paused, advised),
+        _ if is_invalid => (RolloutState::Blocked, format!("{count}; spec.rollout cannot be followed as it is")),
+        "Paused" | "AwaitingPromotion" | "AwaitingWindow" | "AwaitingSets" => (RolloutState::Paused, advised),
         "Halted" => (RolloutState::Halted, advised),
         "NoNodes" => (RolloutState::Blocked, "no Node matches spec.nodeSelector".into()),
         "AllNodesAtLatestRevision" | "Capped" | "NodesSkipped" => {
@@ -95,6 +102,8 @@ fn state(set: &StaticPodSet, around: &Surroundings) -> (RolloutState, String) {
                 (RolloutState::RollingOut, format!("{count}; updating the live volumes"))
             } else if set.spec.management_state == ManagementState::Removed {
                 (RolloutState::RollingOut, count)
+            } else if let Some(former) = status.absentees().find(|it| set.spec.remove_from.contains(&it.node_name)) {
+                (RolloutState::RollingOut, format!("{count}; taking the pod off {}", former.node_name))
             } else if let Some((state, flaw)) = flaw(set, around).or_else(|| exposure(set)) {
                 (state, format!("{count}; {flaw}"))
             } else if holds(AVAILABLE) {
@@ -115,6 +124,9 @@ fn flaw(set: &StaticPodSet, around: &Surroundings) -> Option<(RolloutState, Stri
             (Some(drift), _) if !drift.passes(set.spec.drift) => (RolloutState::Blocked, "has drifted"),
             (Some(_), _) => (RolloutState::RollingOut, "has yet to get the set's changes back"),
             (None, Health::Absent | Health::Unknown) => return None,
+            _ if entry.installation.on_disk().desired_hash.is_none() && entry.membership.node_ready == Some(true) => {
+                return None;
+            }
             (None, Health::Ready) if mirror.is_some_and(|it| !it.is_known) => {
                 (RolloutState::RollingOut, "runs a manifest that the operator has yet to check")
             }
@@ -156,7 +168,9 @@ fn row(set: &StaticPodSet, entry: &NodeStatus, is_guarded: bool, around: &Surrou
     let health = match (guard, mirror) {
         _ if entry.membership.node_ready != Some(true) => Health::NodeNotReady,
         _ if installation.is_claimed() => Health::Updating,
-        _ if installation.on_disk().desired_hash.is_none() => Health::Absent,
+        // A pod that has yet to be adopted runs all the same.
+        (_, None) if installation.on_disk().desired_hash.is_none() => Health::Absent,
+        _ if installation.removed => Health::Absent,
         // After a swap either may be the first to see the new pod.
         (Some(true), _) => Health::Ready,
         (_, Some(ready)) | (Some(ready), None) => readiness(ready),
@@ -177,6 +191,21 @@ fn row(set: &StaticPodSet, entry: &NodeStatus, is_guarded: bool, around: &Surrou
         }),
         activity: installation.activity.clone().or_else(|| step(entry)).unwrap_or_else(|| idleness(set, entry)),
     }
+}
+
+fn former_row(set: &StaticPodSet, former: &FormerMember, around: &Surroundings) -> Row {
+    let health = match around.mirror(&former.node_name) {
+        Some(mirror) if mirror.ready => Health::Ready,
+        Some(_) => Health::NotReady,
+        None => Health::Unknown,
+    };
+    let activity = match () {
+        () if set.spec.remove_from.contains(&former.node_name) => "has left the set, and is removing the pod",
+        () if set.spec.overlay.is_some() => "has left the set, and keeps its changes",
+        () => "has left the set, and keeps its pod; list it in spec.removeFrom to take that off",
+    };
+    let node = former.node_name.clone();
+    Row { node, revision: former.revision, desired_revision: None, health, guard: None, activity: activity.into() }
 }
 
 fn step(entry: &NodeStatus) -> Option<String> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::problems::{once, without_repeat};
 use super::table::{one_line, or_dash, table};
 use crate::api::conditions::DEGRADED;
 use crate::api::{Condition, NodeName, Revision};
@@ -22,6 +23,9 @@ pub struct Overview {
     /// What is wrong now, without the inertia of `Degraded`.
     pub problems: Vec<String>,
     pub nodes: Vec<Row>,
+    /// A ControlPlaneSet has these instead.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub machines: Vec<MachineRow>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -29,8 +33,9 @@ pub enum RolloutState {
     /// The status is older than the last edit, of the spec or of an input.
     Pending,
     RollingOut,
+    /// It waits for a person, a window or another set.
     Paused,
-    /// Everything that the spec asks for is done, which for a canary is not every node.
+    /// Everything that the spec asks for is done, which under `maxUpdated` is not every node.
     Complete,
     /// The latest revision has failed.
     Halted,
@@ -51,6 +56,17 @@ pub struct Row {
     pub activity: String,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct MachineRow {
+    pub index: u32,
+    pub machine: String,
+    pub node: Option<NodeName>,
+    pub health: Health,
+    pub outdated: bool,
+    /// What is done about its index.
+    pub activity: String,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Health {
     Ready,
@@ -58,6 +74,7 @@ pub enum Health {
     Updating,
     Starting,
     NodeNotReady,
+    Deleting,
     Absent,
     Unknown,
 }
@@ -65,7 +82,15 @@ pub enum Health {
 /// For [`Overview::problems`].
 pub fn problems(conditions: &[Condition]) -> Vec<String> {
     let is_problem = |said: &&Condition| said.kind != DEGRADED && said.kind.ends_with(DEGRADED) && said.is_true();
-    conditions.iter().filter(is_problem).map(|said| said.message.clone()).collect()
+    once(&conditions.iter().filter(is_problem).map(|said| said.message.clone()).collect::<Vec<_>>(), &[])
+}
+
+impl MachineRow {
+    fn cells(&self) -> [String; 6] {
+        let template = if self.outdated { "Outdated" } else { "Current" };
+        let (index, health) = (self.index.to_string(), format!("{:?}", self.health));
+        [index, self.machine.clone(), or_dash(self.node.as_ref()), health, template.into(), self.activity.clone()]
+    }
 }
 
 impl Row {
@@ -77,9 +102,15 @@ impl Row {
         }
     }
 
-    fn cells(&self) -> [String; 5] {
+    fn cells(&self, problems: &[String]) -> [String; 5] {
         let guard = or_dash(self.guard.map(|guard| format!("{guard:?}")));
-        [self.node.to_string(), self.revisions(), format!("{:?}", self.health), guard, self.activity.clone()]
+        [
+            self.node.to_string(),
+            self.revisions(),
+            format!("{:?}", self.health),
+            guard,
+            without_repeat(&self.activity, problems).into(),
+        ]
     }
 }
 
@@ -99,7 +130,7 @@ impl Overview {
         let problems = self.problems.iter().map(|problem| text::printable(problem).replace('\n', "\n  ") + "\n");
         let problems: String = problems.flat_map(|problem| ["! ".into(), problem]).collect();
         let gap = if problems.is_empty() { "" } else { "\n" };
-        format!("{}\n{}{gap}{problems}", self.headline(colour), node_table(&self.nodes.iter().collect::<Vec<_>>()))
+        format!("{}\n{}{gap}{problems}", self.headline(colour), self.table(&self.nodes.iter().collect::<Vec<_>>()))
     }
 
     /// For drawing in place: at most `most` rows, those at work first, and only the start of the problems.
@@ -114,7 +145,7 @@ impl Overview {
         format!(
             "{}\n{}{}{}",
             self.headline(true),
-            node_table(&rows),
+            self.table(&rows),
             more.unwrap_or_default(),
             problem.unwrap_or_default()
         )
@@ -127,24 +158,33 @@ impl Overview {
         let width = self.nodes.iter().map(|row| row.node.as_str().len()).max().unwrap_or(0);
         // Guards come and go with every swap, and are no news.
         let line = |row: &Row| {
-            let [node, revisions, health, _, activity] = row.cells();
+            let [node, revisions, health, _, activity] = row.cells(&self.problems);
             one_line(format!("  {node:<width$}  {revisions:<9}  {health:<8}  {activity}").trim_end())
         };
         let rows = self.nodes.iter().filter(|row| known.get(&row.node).is_none_or(|old| line(old) != line(row)));
+        let machines = self.machines.iter().filter(|row| before.is_none_or(|before| !before.machines.contains(row)));
         let problems =
             self.problems.iter().filter(|problem| before.is_none_or(|before| !before.problems.contains(problem)));
         let headline = Some(self.headline(false)).filter(|now| before.is_none_or(|old| old.headline(false) != *now));
         headline
             .into_iter()
             .chain(rows.map(line))
+            .chain(machines.map(|row| one_line(format!("  {}", row.cells().join("  ")).trim_end())))
             .chain(problems.flat_map(|problem| problem.lines()).map(|line| format!("  ! {}", one_line(line))))
             .collect()
     }
-}
 
-fn node_table(rows: &[&Row]) -> String {
-    if rows.is_empty() {
-        return String::new();
+    fn table(&self, rows: &[&Row]) -> String {
+        match (rows, &self.machines[..]) {
+            ([], []) => String::new(),
+            ([], machines) => table(
+                ["INDEX", "MACHINE", "NODE", "HEALTH", "TEMPLATE", "ACTIVITY"],
+                machines.iter().map(MachineRow::cells),
+            ),
+            _ => table(
+                ["NODE", "REVISION", "HEALTH", "GUARD", "ACTIVITY"],
+                rows.iter().map(|row| row.cells(&self.problems)),
+            ),
+        }
     }
-    table(["NODE", "REVISION", "HEALTH", "GUARD", "ACTIVITY"], rows.iter().map(|row| row.cells()))
 }

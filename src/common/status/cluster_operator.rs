@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use kube::api::DynamicObject;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{FOLDED, Folded};
-use crate::api::conditions::urgent;
-use crate::api::{Condition, Subject};
+use crate::api::conditions::{AVAILABLE, UPGRADEABLE, urgent};
+use crate::api::{Condition, ManagementState, Subject};
 use crate::common::{Owner, owned_by};
 use crate::engine::{Change, Collection, Kind, Plan, Query, Reconciler, Snapshot, Verb, View, World};
+use crate::manifest::container::items;
 
 pub const CLUSTER_OPERATORS: Collection<ClusterOperatorView> =
     Collection::cluster("config.openshift.io/v1", "ClusterOperator");
@@ -76,7 +78,7 @@ pub(super) fn mirror<R: Reconciler<Snapshot: Folded>>(
             return Some((urgent::NAME_TAKEN, message));
         }
         ClusterOperatorState::Present(found) => {
-            let status = operator_status(seen, plan.conditions());
+            let status = operator_status(seen, plan.conditions(), &found.status);
             // Others may add conditions and fields of their own.
             let is_there = |(key, wanted): (&String, &Value)| match (key.as_str(), found.status[key].as_array()) {
                 ("conditions", Some(present)) => {
@@ -94,12 +96,29 @@ pub(super) fn mirror<R: Reconciler<Snapshot: Folded>>(
     None
 }
 
-fn operator_status<S: Folded>(seen: &S, conditions: &[Condition]) -> Value {
+/// OpenShift pages when Available is not True, and warns when Degraded is Unknown. Neither is news to whoever has
+/// asked for `Unmanaged` or `Removed`.
+fn quietened<S: Folded>(seen: &S, condition: &Condition, before: &Value) -> Condition {
+    let (state, mut told) = (seen.management_state(), condition.clone());
+    if state == ManagementState::Unmanaged || (state == ManagementState::Removed && told.kind == AVAILABLE) {
+        told.status = [AVAILABLE, UPGRADEABLE].contains(&told.kind.as_str()).into();
+        (told.reason, told.message) = (format!("{state:?}"), format!("spec.managementState is {state:?}"));
+    }
+    let mut earlier = items(&before["conditions"]).filter_map(|said| Condition::deserialize(said).ok());
+    told.last_transition_time = match earlier.find(|said| said.kind == told.kind) {
+        Some(said) if said.status == told.status => said.last_transition_time,
+        Some(_) if told.status != condition.status => seen.now().whole_seconds(),
+        _ => told.last_transition_time,
+    };
+    told
+}
+
+fn operator_status<S: Folded>(seen: &S, conditions: &[Condition], before: &Value) -> Value {
     let (subject, resource) = (seen.subject(), S::SUBJECTS.all().resource());
     // Its schema has no observedGeneration.
     let folded = FOLDED.iter().filter_map(|kind| conditions.iter().find(|condition| condition.kind == *kind));
     let conditions: Vec<Condition> =
-        folded.map(|condition| Condition { observed_generation: None, ..condition.clone() }).collect();
+        folded.map(|condition| Condition { observed_generation: None, ..quietened(seen, condition, before) }).collect();
     let mut versions = vec![json!({"name": "operator", "version": env!("CARGO_PKG_VERSION")})];
     versions.extend(seen.stable_revision().map(|stable| json!({"name": "revision", "version": stable.to_string()})));
     json!({

@@ -1,8 +1,9 @@
-//! status: fold the reconcilers' conditions into four, on the subject and on its ClusterOperator.
+//! status: fold the reconcilers' conditions into kstatus's three and a ClusterOperator's four.
 //!
 //! Conditions are what this reconciler sums up. It decides nothing else by them, and no other reads any.
 
 mod cluster_operator;
+mod readiness;
 
 use std::marker::PhantomData;
 use std::time::Duration;
@@ -10,10 +11,10 @@ use std::time::Duration;
 use self::cluster_operator::mirror;
 pub use self::cluster_operator::{CLUSTER_OPERATORS, ClusterOperatorState, concerns, watch};
 use crate::api::conditions::{
-    AS_EXPECTED, AVAILABLE, CLUSTER_OPERATOR_DEGRADED, DEGRADED, PROGRESSING, REVISION_CONTROLLER_PROGRESSING,
-    UPGRADEABLE, urgent,
+    AS_EXPECTED, AVAILABLE, CLUSTER_OPERATOR_DEGRADED, DEGRADED, PROGRESSING, READY, RECONCILING,
+    REVISION_CONTROLLER_PROGRESSING, STALLED, UPGRADEABLE, urgent,
 };
-use crate::api::{Condition, ConditionStatus, Observation, Revision};
+use crate::api::{Condition, ConditionStatus, ManagementState, Observation, Revision};
 use crate::engine::{Kind, Part, Plan, Reconciler, Snapshot};
 
 /// Long enough for a reboot, which is no reason to wake anyone.
@@ -22,12 +23,17 @@ const FOLDED: [&str; 4] = [AVAILABLE, PROGRESSING, DEGRADED, UPGRADEABLE];
 
 /// What folding needs to know of a kind.
 pub trait Folded: Kind {
+    /// The condition that says how its rollout is going.
+    const PROGRESS: &'static str;
+
+    /// What is not up, though the rollout is over.
+    fn shortfall(&self) -> Option<String>;
     fn cluster_operator(&self) -> &ClusterOperatorState;
     /// Whether every other reconciler has seen this spec. Folding sooner would pass the old state off as the new.
     fn is_reported(&self) -> bool;
 
-    fn is_unmanaged(&self) -> bool {
-        false
+    fn management_state(&self) -> ManagementState {
+        ManagementState::Managed
     }
 
     /// The revision that the ClusterOperator gives as a version.
@@ -44,7 +50,8 @@ where
 {
     const MANAGER: &'static str = "staticpod-status";
     const DEGRADED: &'static str = CLUSTER_OPERATOR_DEGRADED;
-    const OTHER_CONDITIONS: &'static [&'static str] = &FOLDED;
+    const OTHER_CONDITIONS: &'static [&'static str] =
+        &[AVAILABLE, PROGRESSING, DEGRADED, UPGRADEABLE, READY, RECONCILING, STALLED];
     type Snapshot = S;
     type Fields = Observation;
     type Memory = ();
@@ -58,6 +65,7 @@ where
         for kind in FOLDED {
             fold(seen, kind, plan);
         }
+        readiness::fold(seen, plan);
         let collision = mirror(seen, plan);
         plan.problems(Self::DEGRADED, collision.as_slice());
     }
@@ -74,6 +82,7 @@ fn fold_early<R: Reconciler<Snapshot: Folded, Fields = Observation>>(seen: &R::S
     let is_stuck = parts().any(Condition::is_retrying);
     if is_coming {
         fold(seen, PROGRESSING, plan);
+        readiness::fold(seen, plan);
     }
     if is_stuck {
         fold(seen, DEGRADED, plan);
@@ -100,7 +109,7 @@ fn sum_up<R: Reconciler<Snapshot: Folded>>(
     kind: &str,
     plan: &mut Plan<R>,
 ) -> (ConditionStatus, String, String) {
-    if seen.is_unmanaged() {
+    if seen.management_state() == ManagementState::Unmanaged {
         return (ConditionStatus::Unknown, "Unmanaged".into(), "spec.managementState is Unmanaged".into());
     }
     let good = ConditionStatus::from(kind == AVAILABLE || kind == UPGRADEABLE);

@@ -19,6 +19,7 @@ use serde_json::json;
 use self::slots::Slot;
 pub use self::snapshot::ControlPlaneSnapshot;
 use self::strategy::Step;
+pub(crate) use self::template::template_in;
 use self::template::{Trials, Variants};
 use crate::api::conditions::{MACHINES_AVAILABLE, MACHINES_DEGRADED, MACHINES_PROGRESSING, MACHINES_UPGRADEABLE};
 use crate::api::{ControlPlaneSet, Roster, Subject, Uid, labels};

@@ -3,11 +3,10 @@
 use super::{ControlPlaneSnapshot, Plan, Problem, Slot, Step, Trials};
 use crate::api::conditions::{
     AS_EXPECTED, MACHINES_AVAILABLE, MACHINES_DEGRADED, MACHINES_PROGRESSING, MACHINES_UPGRADEABLE, REQUEST_FAILED,
+    done,
 };
 use crate::api::{ConditionStatus, MachineStatus};
 use crate::text;
-
-const SETTLED: &str = "AllMachinesUpdated";
 
 pub(super) fn blind(seen: &ControlPlaneSnapshot, problem: Problem, plan: &mut Plan) {
     plan.reported_generation = seen.set.metadata.generation;
@@ -95,8 +94,10 @@ fn progressing(seen: &ControlPlaneSnapshot, slots: &[Slot], steps: &[Step], is_h
     let is_settled = lines.is_empty() && !is_halted;
     let (reason, lines) = match () {
         () if is_halted => ("Halted", vec!["nothing is created or deleted; see MachinesDegraded".into()]),
-        () if !is_active => ("Inactive", ["set spec.state to Active to act".into()].into_iter().chain(lines).collect()),
-        () if is_settled => (SETTLED, lines),
+        () if !is_active => {
+            (done::INACTIVE, ["set spec.state to Active to act".into()].into_iter().chain(lines).collect())
+        }
+        () if is_settled => (done::MACHINES, lines),
         () if steps.iter().all(|step| matches!(step, Step::Manual(_) | Step::Settled)) => ("AwaitingDeletion", lines),
         () => ("Replacing", lines),
     };

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::Replacer;
+use crate::api::conditions::MACHINES_PROGRESSING;
 use crate::api::{ControlPlaneSet, ControlPlaneSetStatus, Moment, NodeName, Observation, Roster, Subject};
 use crate::common::machines::{self, Fleet, MACHINES, MachineAccess, MachineView};
 use crate::common::status::{self, ClusterOperatorState, Folded, StatusReconciler};
@@ -83,6 +84,13 @@ impl Kind for ControlPlaneSnapshot {
 }
 
 impl Folded for ControlPlaneSnapshot {
+    const PROGRESS: &'static str = MACHINES_PROGRESSING;
+
+    fn shortfall(&self) -> Option<String> {
+        let down = self.status.roster.unavailable_replicas;
+        (down > 0).then(|| format!("{down} of {} indexes have no ready Machine", self.set.spec.replicas))
+    }
+
     fn cluster_operator(&self) -> &ClusterOperatorState {
         &self.cluster_operator
     }

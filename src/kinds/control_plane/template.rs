@@ -113,32 +113,36 @@ impl<'a> Variants<'a> {
     }
 }
 
+/// The template with a failure domain's patch, or why no Machine may be made from it.
+pub(crate) fn template_in(set: &ControlPlaneSet, domain: Option<&FailureDomain>) -> Result<MachineTemplate, String> {
+    let mut patched = json!(set.spec.template);
+    if let Some(FailureDomain { patch, .. }) = domain {
+        let stray = |object: &Value, known: [&str; 2]| {
+            object.as_object()?.keys().find(|key| !known.contains(&key.as_str())).cloned()
+        };
+        if let Some(key) = stray(patch, ["metadata", "spec"]).or(stray(&patch["metadata"], ["labels", "annotations"])) {
+            return Err(format!("the patch sets {key}; it may set spec, metadata.labels and metadata.annotations"));
+        }
+        json_patch::merge(&mut patched, patch);
+    }
+    let template = MachineTemplate::deserialize(&patched).map_err(|error| format!("{error}; correct the patch"))?;
+    let metadata = &template.metadata;
+    if !set.spec.selector.matches(&metadata.labels) {
+        return Err("the labels do not match spec.selector, so the set would not find its own Machines".into());
+    }
+    let mut keys = metadata.labels.keys().chain(metadata.annotations.keys());
+    if let Some(key) = keys.find(|key| key.starts_with(labels::PREFIX)) {
+        return Err(format!("{key} is the operator's to set; remove it"));
+    }
+    if !template.spec["providerID"].is_null() {
+        return Err("spec.providerID names one host; remove it".into());
+    }
+    Ok(template)
+}
+
 impl<'a> Variant<'a> {
     fn render(set: &ControlPlaneSet, domain: Option<&'a FailureDomain>) -> Result<Self, String> {
-        let mut patched = json!(set.spec.template);
-        if let Some(FailureDomain { patch, .. }) = domain {
-            let stray = |object: &Value, known: [&str; 2]| {
-                object.as_object()?.keys().find(|key| !known.contains(&key.as_str())).cloned()
-            };
-            if let Some(key) =
-                stray(patch, ["metadata", "spec"]).or(stray(&patch["metadata"], ["labels", "annotations"]))
-            {
-                return Err(format!("the patch sets {key}; it may set spec, metadata.labels and metadata.annotations"));
-            }
-            json_patch::merge(&mut patched, patch);
-        }
-        let template = MachineTemplate::deserialize(&patched).map_err(|error| format!("{error}; correct the patch"))?;
-        let metadata = &template.metadata;
-        if !set.spec.selector.matches(&metadata.labels) {
-            return Err("the labels do not match spec.selector, so the set would not find its own Machines".into());
-        }
-        let mut keys = metadata.labels.keys().chain(metadata.annotations.keys());
-        if let Some(key) = keys.find(|key| key.starts_with(labels::PREFIX)) {
-            return Err(format!("{key} is the operator's to set; remove it"));
-        }
-        if !template.spec["providerID"].is_null() {
-            return Err("spec.providerID names one host; remove it".into());
-        }
+        let template = template_in(set, domain)?;
         let hash = ContentHash::of(template.spec["providerSpec"].to_string().as_bytes());
         Ok(Self { domain, template, hash, defaulted: None })
     }

@@ -7,6 +7,7 @@ use super::prune::Pruner;
 use super::revision::RevisionReconciler;
 use super::workload::DeploymentReconciler;
 use super::{DEPLOYMENTS, DeploymentView, REPLICAS, ReplicaView};
+use crate::api::conditions::DEPLOYMENT_PROGRESSING;
 use crate::api::{
     ContentHash, ManagementState, Moment, Observation, Publication, Replicas, Revision, RevisionedDeployment,
     RevisionedDeploymentStatus, Subject, SubjectKind, Uid,
@@ -156,6 +157,14 @@ impl Revisioned for DeploymentSnapshot {
 }
 
 impl Folded for DeploymentSnapshot {
+    const PROGRESS: &'static str = DEPLOYMENT_PROGRESSING;
+
+    fn shortfall(&self) -> Option<String> {
+        let pods = &self.status().pods;
+        let (ready, wanted) = (pods.ready_replicas.unwrap_or(0), pods.replicas.unwrap_or(0));
+        (ready < wanted).then(|| format!("{ready} of {wanted} pods are ready"))
+    }
+
     fn cluster_operator(&self) -> &ClusterOperatorState {
         &self.cluster_operator
     }
@@ -166,8 +175,8 @@ impl Folded for DeploymentSnapshot {
             && status.pods.reported_generation == self.object.metadata.generation
     }
 
-    fn is_unmanaged(&self) -> bool {
-        self.object.spec.management_state == ManagementState::Unmanaged
+    fn management_state(&self) -> ManagementState {
+        self.object.spec.management_state
     }
 
     fn stable_revision(&self) -> Option<Revision> {

@@ -1,7 +1,8 @@
 //! Why a node may not start, in the words that status and the command line show.
 
 use super::budget::Shortfall;
-use crate::api::{NodeName, Revision};
+use crate::api::conditions::done;
+use crate::api::{Awaited, NodeName, Opening, Revision, When};
 use crate::text;
 
 /// Each reads on from the node's name.
@@ -19,6 +20,10 @@ pub(crate) enum Blocker {
     Paused,
     #[error("waits for spec.rollout.maxUpdated to be raised")]
     Capped,
+    #[error("waits for the canary to be promoted")]
+    Canary,
+    #[error("waits for {0}")]
+    After(Awaited),
 
     #[error("waits for the Node to be Ready; bring it back, or list it in skipNodes to go on without it")]
     NotReadyToStage,
@@ -67,6 +72,19 @@ pub(crate) enum Blocker {
     DisruptionBudget,
     #[error("waits for set {0} of the same group; pause that set to go first")]
     Group(String),
+    #[error("waits for the window that opens on {0}")]
+    Window(Opening),
+    #[error("waits for spec.rollout to be corrected")]
+    InvalidControl,
+    /// Nothing else holds it, so its `before` check may begin.
+    #[error("starts its before check")]
+    Unchecked,
+    #[error("runs its {0} check, Job {1}")]
+    Check(When, String),
+    #[error("has failed its before check, Job {0}, and will run it again")]
+    CheckFailed(String),
+    #[error("has failed its after check, and waits to fall back because {0}")]
+    Undo(Shortfall),
     /// With the last setback's message.
     #[error("will try again: {0}")]
     BackOff(String),
@@ -74,14 +92,21 @@ pub(crate) enum Blocker {
 
 impl Blocker {
     /// The reason and the advice in Progressing, if this brings a rollout to rest.
-    pub fn rest(&self) -> Option<(&'static str, &'static str)> {
-        match self {
-            Self::Unmanaged => Some(("Unmanaged", "no node is touched")),
-            Self::Skipped => Some(("NodesSkipped", "the rest are in spec.rollout.skipNodes")),
-            Self::Halted => Some(("Halted", "it failed, and goes to no further node")),
-            Self::Paused => Some(("Paused", "unset spec.rollout.paused to go on")),
-            Self::Capped => Some(("Capped", "raise or unset spec.rollout.maxUpdated to go on")),
-            _ => None,
-        }
+    pub fn rest(&self, set: &str) -> Option<(&'static str, String)> {
+        let (reason, advice) = match self {
+            Self::Unmanaged => ("Unmanaged", "no node is touched".into()),
+            Self::Skipped => (done::BUT_SKIPPED, "the rest are in spec.rollout.skipNodes".into()),
+            Self::Halted => ("Halted", "it failed, and goes to no further node".into()),
+            Self::Paused => ("Paused", "unset spec.rollout.paused to go on".into()),
+            Self::Capped => ("Capped", "raise or unset spec.rollout.maxUpdated to go on".into()),
+            Self::Canary => {
+                ("AwaitingPromotion", format!("the canary holds it, until `static-pod-operator promote {set}`"))
+            }
+            Self::After(_) => ("AwaitingSets", format!("it {self}")),
+            Self::Window(opening) => ("AwaitingWindow", format!("the next window opens on {opening}")),
+            Self::InvalidControl => ("Blocked", "see NodeInstallerDegraded".into()),
+            _ => return None,
+        };
+        Some((reason, advice))
     }
 }

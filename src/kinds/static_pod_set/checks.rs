@@ -106,5 +106,7 @@ fn peer_queries(set: &StaticPodSet, peers: &[(NodeName, Uid, String)]) -> Vec<Qu
         () if set.status().members().any(|entry| entry.installation.adopted) => Filter::All,
         () => with(Role::Operand),
     };
-    vec![pods().only(filter), selected_nodes(set)]
+    // A node that has left is a member again while its changes are taken back.
+    let nodes = if set.status().selection.former_members.is_empty() { selected_nodes(set) } else { NODES.all() };
+    vec![pods().only(filter), nodes]
 }

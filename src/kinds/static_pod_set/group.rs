@@ -2,7 +2,7 @@
 
 use super::SetSnapshot;
 use super::start::{Rules, Start, may_start};
-use crate::api::{Finding, Installation, ManagementState, NodeStatus, Phase, StaticPodSet};
+use crate::api::{CheckOutcome, Finding, Installation, ManagementState, NodeStatus, Phase, StaticPodSet, When};
 use crate::kubeadm::Component;
 
 /// Why two sets take turns.
@@ -66,6 +66,7 @@ fn is_rolling(set: &StaticPodSet, bond: Option<Bond>) -> bool {
     };
     set.management_state() == ManagementState::Managed
         && rules.may_spread(status.publication.latest_available_revision).is_ok()
+        && status.progress.next_window.is_none()
         && (bond == Some(Bond::Named) || could_spare_one(set))
         && status.members().any(is_due)
 }
@@ -82,6 +83,7 @@ fn could_spare_one(set: &StaticPodSet) -> bool {
 /// A pull has no setback, and may never end.
 fn is_stuck(installation: &Installation) -> bool {
     installation.attempt.as_ref().is_some_and(|attempt| attempt.setback.is_some() || attempt.phase == Phase::Pulling)
+        || installation.open_check(When::Before).is_some_and(|run| run.outcome == CheckOutcome::Failed)
 }
 
 /// A set that is swapping comes first, then one that has begun, so that a set keeps the turn until it is done.

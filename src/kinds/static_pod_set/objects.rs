@@ -5,11 +5,11 @@ use serde_json::Value;
 
 use super::SetSnapshot;
 use crate::api::labels::Role;
-use crate::api::{Attempt, ManagementState, NodeName, NodeStatus, Phase, StaticPodSet, Subject};
+use crate::api::{Attempt, FormerMember, ManagementState, NodeName, NodeStatus, Phase, StaticPodSet, Subject};
 use crate::common::{NodeView, id};
 use crate::kubeadm::Component;
 use crate::manifest::container::items;
-use crate::protocol::{Order, Site, Task, pod};
+use crate::protocol::{HealthGate, Order, Site, Task, pod};
 use crate::text;
 
 /// Enough of a node's name to recognise it; the id makes the pod's name unique.
@@ -46,6 +46,13 @@ pub fn attempt_pod(set: &StaticPodSet, node: &NodeName, attempt: &Attempt) -> Op
         Phase::Staged | Phase::Claimed | Phase::Waiting => return None,
     };
     Some(pod_name(set, role, node, &attempt.id))
+}
+
+/// The pod that takes the static pod off a node which has left, while one is at work.
+pub(crate) fn removal_pod(set: &StaticPodSet, former: &FormerMember) -> Option<String> {
+    let removal = former.removal.as_ref()?;
+    let role = if removal.token.is_some() { Role::Commit } else { Role::Stage };
+    Some(pod_name(set, role, &former.node_name, removal.id.as_ref()?))
 }
 
 /// The pod that brings a node's live volumes up to date, if they are not.
@@ -96,6 +103,20 @@ pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
         node: node.name.clone(),
         node_ip: node.ip,
         paths: set.spec.paths.clone(),
+    }
+}
+
+/// What the spec asks of a swap, apart from a way back and a rehearsal.
+pub(crate) fn health_gate(seen: &SetSnapshot) -> HealthGate {
+    let spec = &seen.set.spec;
+    HealthGate {
+        min_ready_seconds: spec.rollout.min_ready_seconds,
+        deadline_seconds: spec.rollout.deadline_seconds,
+        may_fall_back: false,
+        may_restart_kubelet: spec.fallback.restart_kubelet,
+        image: seen.image.to_string(),
+        etcd: spec.etcd,
+        rehearse: false,
     }
 }
 

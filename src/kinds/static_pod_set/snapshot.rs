@@ -4,8 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::group::shares_group;
+use super::job::{JOBS, JobView, has_jobs};
+use super::member::Member;
 use super::objects::budget_name;
 use super::{ConfigView, PODS, PodView, RECONCILERS, owner};
+use crate::api::conditions::NODE_INSTALLER_PROGRESSING;
 use crate::api::labels::Role;
 use crate::api::{
     ContentHash, ManagementState, Moment, NodeName, NodeStatus, Observation, Revision, StaticPodSet,
@@ -26,13 +29,16 @@ pub struct SetSnapshot {
     pub set: Arc<StaticPodSet>,
     /// The other sets of its group.
     pub group: Vec<Arc<StaticPodSet>>,
+    /// The sets in its `rollout.after`, and in theirs, by name.
+    pub prerequisites: BTreeMap<String, Arc<StaticPodSet>>,
     /// The image that node-side pods run.
     pub image: Arc<str>,
-    /// The Nodes that match the selector or have an entry.
+    /// The Nodes that match the selector, have an entry, or have left with the pod.
     pub nodes: BTreeMap<NodeName, Arc<NodeView>>,
     /// Unless the namespace is visible, the fields from here to `budget` are empty and mean nothing.
     pub visibility: Visibility,
     pub pods: BTreeMap<String, Arc<PodView>>,
+    pub jobs: BTreeMap<String, Arc<JobView>>,
     pub stored: StoredObjects,
     /// The Secrets that hold live volumes, by name.
     pub live_snapshots: BTreeMap<String, Uid>,
@@ -57,10 +63,10 @@ impl SetSnapshot {
         let secrets = world.store(&SECRETS.query(namespace));
         let is_keyless =
             owner::has_owner(set) && !secrets.synced && secrets.trouble.is_some() && !secrets.is_forbidden();
-        let mut needed = namespace_watches(namespace);
+        let mut needed = namespace_watches(set);
         needed.retain(|query| !is_keyless || query.kind != SECRETS.kind);
         let config = world.store(&ConfigView::watch());
-        let blind = Self {
+        let mut blind = Self {
             kubeadm: match config.typed().shared(CONFIG_MAP) {
                 Some(view) => Lookup::Found(view),
                 None if config.synced => Lookup::Absent,
@@ -73,9 +79,11 @@ impl SetSnapshot {
             set: set.clone(),
             visibility: Visibility::of(world, &needed).filter(|_| is_synced(world))?,
             group: world.all(&SETS).select(|other| shares_group(set, other)).collect(),
+            prerequisites: prerequisites(world, set),
             image: world.image.clone(),
             nodes: world.all(&NODES).select(follows(set)).map(|node| (node.name.clone(), node)).collect(),
             pods: BTreeMap::new(),
+            jobs: BTreeMap::new(),
             stored: StoredObjects::default(),
             live_snapshots: BTreeMap::new(),
             budget: None,
@@ -93,7 +101,14 @@ impl SetSnapshot {
             .filter_map(|pod| world.all(&NODES).get(pod.node.as_str()));
         let outsiders =
             hosts.filter(|node| !set.spec.node_selector.matches(&node.labels)).map(|node| node.name.clone());
+        let strays = pods
+            .iter()
+            .filter(|pod| pod.role == Role::Operand && pod.hash.is_some() && !blind.nodes.contains_key(&pod.node));
+        let strays: Vec<Arc<NodeView>> = strays.filter_map(|pod| world.all(&NODES).shared(pod.node.as_str())).collect();
+        blind.nodes.extend(strays.into_iter().map(|node| (node.name.clone(), node)));
+        let jobs = world.within(&JOBS, namespace).select(|job| job.owner.is(&**set));
         Some(Self {
+            jobs: jobs.map(|job| (job.name.clone(), job)).collect(),
             outsiders: outsiders.collect(),
             pods: pods.into_iter().map(|pod| (pod.name.clone(), pod)).collect(),
             stored: StoredObjects::take(world, (&**set).into()),
@@ -125,8 +140,30 @@ impl SetSnapshot {
     }
 }
 
-fn namespace_watches(namespace: &str) -> Vec<Query> {
-    [PODS.query(namespace), BUDGETS.query(namespace)].into_iter().chain(revisions::watches(namespace)).collect()
+fn namespace_watches(set: &StaticPodSet) -> Vec<Query> {
+    let namespace = set.operand_namespace();
+    let jobs = has_jobs(set).then(|| JOBS.query(namespace));
+    [PODS.query(namespace), BUDGETS.query(namespace)]
+        .into_iter()
+        .chain(revisions::watches(namespace))
+        .chain(jobs)
+        .collect()
+}
+
+fn prerequisites(world: &World, set: &StaticPodSet) -> BTreeMap<String, Arc<StaticPodSet>> {
+    let (mut found, mut names) = (BTreeMap::new(), set.spec.rollout.after.clone());
+    while let Some(name) = names.pop() {
+        if let Some(other) = world.all(&SETS).shared(&name).filter(|_| !found.contains_key(&name)) {
+            names.extend(other.spec.rollout.after.iter().cloned());
+            found.insert(name, other);
+        }
+    }
+    found
+}
+
+/// Whether `other` is a set that this one waits for, or may close a cycle with.
+fn may_precede(set: &StaticPodSet, other: &StaticPodSet) -> bool {
+    set.spec.rollout.after.iter().any(|name| name == other.name() || !other.spec.rollout.after.is_empty())
 }
 
 /// Whether what `other` does may be why a member of the set is not Ready.
@@ -141,7 +178,9 @@ fn may_gate(set: &StaticPodSet, machine: &MachineView) -> bool {
 
 /// Whether a Node matches the selector, or has an entry.
 fn follows(set: &StaticPodSet) -> impl Fn(&NodeView) -> bool {
-    let entries: BTreeSet<&NodeName> = set.status().node_statuses.iter().map(|entry| &entry.node_name).collect();
+    let formers = set.status().selection.former_members.iter().map(|former| &former.node_name);
+    let entries: BTreeSet<&NodeName> =
+        set.status().node_statuses.iter().map(|entry| &entry.node_name).chain(formers).collect();
     move |node| entries.contains(&node.name) || set.spec.node_selector.matches(&node.labels)
 }
 
@@ -164,7 +203,7 @@ impl Kind for SetSnapshot {
     fn watches(world: &World) -> Vec<Query> {
         let each = world.all(&SETS).values().flat_map(|set| {
             let config = Component::of(set).map(|_| ConfigView::watch());
-            namespace_watches(set.operand_namespace()).into_iter().chain(revisions::sources(set.into())).chain(config)
+            namespace_watches(set).into_iter().chain(revisions::sources(set.into())).chain(config)
         });
         each.chain([SETS.all(), NODES.all()]).chain(status::watch(world)).chain(machines::watches(world)).collect()
     }
@@ -172,7 +211,8 @@ impl Kind for SetSnapshot {
     fn concerns(set: &StaticPodSet, change: &Change) -> bool {
         change.of(&PODS, set).is_some_and(|pod| pod.owner.is(set))
             || change.of(&NODES, set).is_some_and(|node| follows(set)(node))
-            || change.of(&SETS, set).is_some_and(|other| shares_group(set, other) || explains_absence(set, other))
+            || change.of(&SETS, set).is_some_and(|other| shares_group(set, other) || explains_absence(set, other) || may_precede(set, other))
+            || change.of(&JOBS, set).is_some_and(|job| job.owner.is(set))
             || (Component::of(set).is_some() && *change.query == ConfigView::watch())
             || (change.of(&BUDGETS, set).is_some() && change.key == budget_name(set))
             || change.of(&MACHINES, set).is_some_and(|machine| may_gate(set, machine))
@@ -224,6 +264,29 @@ impl Revisioned for SetSnapshot {
 }
 
 impl Folded for SetSnapshot {
+    const PROGRESS: &'static str = NODE_INSTALLER_PROGRESSING;
+
+    fn shortfall(&self) -> Option<String> {
+        let spec = &self.set.spec;
+        if spec.management_state == ManagementState::Removed {
+            return Some("the set's files have yet to be taken off".into());
+        }
+        let of_member = |member: Member| {
+            let words = match () {
+                () if spec.rollout.skip_nodes.contains(member.name()) || member.is_leaving => return None,
+                () if !member.is_node_ready() => "is not Ready",
+                () if !member.looks_up() => "has no ready pod",
+                () if member.entry.guarding.drift.is_some() => "has drifted",
+                () if member.lacks_live_volumes() => "lacks its live volumes",
+                () => return None,
+            };
+            Some(format!("{} {words}", member.name()))
+        };
+        let uncleared = || self.status().absentees().find(|former| spec.remove_from.contains(&former.node_name));
+        let of_former = || Some(format!("{} still has the pod", uncleared()?.node_name));
+        Member::all(self).into_iter().find_map(of_member).or_else(of_former)
+    }
+
     fn cluster_operator(&self) -> &ClusterOperatorState {
         &self.cluster_operator
     }
@@ -235,8 +298,8 @@ impl Folded for SetSnapshot {
             && status.progress.reported_generation == generation
     }
 
-    fn is_unmanaged(&self) -> bool {
-        self.set.management_state() == ManagementState::Unmanaged
+    fn management_state(&self) -> ManagementState {
+        self.set.management_state()
     }
 
     fn stable_revision(&self) -> Option<Revision> {

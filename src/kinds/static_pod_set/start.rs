@@ -1,4 +1,4 @@
-//! Whether a node may start. Every rule that holds a node back is here.
+//! Whether a node may start. Every rule that holds a node back is asked here.
 //!
 //! A healthy pod is stopped only after four checks, each covering a gap in the one before: the count of available
 //! peers that is made here, from the cache; the eviction of the node's guard, by which the API server chooses between
@@ -7,12 +7,13 @@
 
 use super::blocker::Blocker;
 use super::budget::{Peers, disruption_budget};
+use super::controls::{has_passed_check, is_in_window, may_pass_canary};
 use super::group;
 use super::member::Member;
 use super::silence::Silences;
 use super::state::Goal;
 use crate::api::labels::Role;
-use crate::api::{Finding, ManagementState, NodeName, NodeStatus, Revision, StaticPodSet};
+use crate::api::{Awaited, Finding, ManagementState, NodeName, NodeStatus, Revision, StaticPodSet};
 use crate::protocol::Target;
 
 /// What decides for the whole set.
@@ -21,6 +22,8 @@ pub(crate) struct Rules<'a> {
     pub set: &'a StaticPodSet,
     /// The installer knows of a halt before the status does.
     pub halted: Option<Revision>,
+    /// And the revision reconciler, of the sets to wait for.
+    pub awaited: Option<&'a Awaited>,
 }
 
 /// What a node would start, in the order that a rollout comes to them.
@@ -54,7 +57,8 @@ pub(crate) fn may_start(rules: Rules, entry: &NodeStatus, start: Start) -> Resul
         _ if spec.rollout.skip_nodes.contains(&entry.node_name) && !is_meeting => Err(Blocker::Skipped),
         Start::Assignment { latest, is_within_cap } => {
             rules.may_spread(latest)?;
-            require(is_within_cap || spec.rollout.max_updated.is_none(), Blocker::Capped)
+            require(is_within_cap || spec.rollout.max_updated.is_none(), Blocker::Capped)?;
+            may_pass_canary(rules.set, &entry.node_name, latest)
         }
         Start::Upkeep => Ok(()),
         Start::Update { member: Member { installation, .. }, target: Target { revision, hash } } => {
@@ -70,6 +74,7 @@ pub(crate) fn may_start(rules: Rules, entry: &NodeStatus, start: Start) -> Resul
         Start::Swap { member, members, silences } => {
             if !member.is_swapping() {
                 may_overtake(rules, member, members)?;
+                is_in_window(member)?;
             }
             may_swap(member, members, silences)
         }
@@ -78,16 +83,19 @@ pub(crate) fn may_start(rules: Rules, entry: &NodeStatus, start: Start) -> Resul
 
 impl<'a> Rules<'a> {
     pub fn of(set: &'a StaticPodSet) -> Self {
-        Self { set, halted: set.status().progress.halted_revision }
+        let status = set.status();
+        Self { set, halted: status.progress.halted_revision, awaited: status.publication.awaited.as_ref() }
     }
 
     /// The part of [`may_start`] that is the same for every node.
     pub fn may_spread(self, revision: Option<Revision>) -> Result<(), Blocker> {
         require(self.halted.is_none() || self.halted != revision, Blocker::Halted)?;
-        require(!self.set.spec.rollout.paused, Blocker::Paused)
+        require(!self.set.spec.rollout.paused, Blocker::Paused)?;
+        let awaited = self.awaited.filter(|_| revision > self.set.status().progress.stable_revision);
+        awaited.map_or(Ok(()), |awaited| Err(Blocker::After(awaited.clone())))
     }
 
-    /// What a node with no pod gets while the rollout is halted, paused or capped.
+    /// What a node with no pod gets while the rollout is held.
     pub fn newcomers_revision(self) -> Option<Revision> {
         let (status, rollout) = (self.set.status(), &self.set.spec.rollout);
         let latest = status.publication.latest_available_revision;
@@ -146,7 +154,7 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
         return has_slot(member, members);
     }
     if !needs_claim(member) {
-        return Ok(());
+        return has_passed_check(member, members);
     }
     let mut quiet = Vec::new();
     if member.state().finding() == Some(Finding::Broken) {
@@ -173,14 +181,22 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
     }
     let setback = member.state().setback().filter(|_| !member.is_claimed() && seen.now < member.retry_at());
     setback.map_or(Ok(()), |setback| Err(Blocker::BackOff(setback.message.clone())))?;
+    has_passed_check(member, members)?;
     // Last, since Leases are read for as long as this holds a node, and what they show soon goes stale.
     require(quiet.is_empty(), Blocker::SignsOfLife(quiet))
 }
 
 /// Two kinds of node stage in spite of the brakes, and are held here: one whose owner has written its manifest anew,
-/// and one that an overlay meets for the first time.
+/// and one that the set meets for the first time, which may turn out to have a pod.
 fn may_overtake(rules: Rules, member: &Member, members: &[Member]) -> Result<(), Blocker> {
     let (set, rollout) = (&member.seen.set, &member.seen.set.spec.rollout);
+    if let Some(Goal::Install(target)) = &member.goal
+        && matches!(member.state().finding(), Some(Finding::Serving | Finding::Broken))
+        && member.installation.on_disk().desired_revision != Some(target.revision)
+        && !member.installation.has_never_worked()
+    {
+        may_pass_canary(set, member.name(), Some(target.revision))?;
+    }
     match (&member.goal, rollout.max_updated) {
         (Some(Goal::Restore(target)), _) if member.state().finding() == Some(Finding::Serving) => {
             rules.may_spread(Some(target.revision))

@@ -13,6 +13,9 @@ use crate::revision::{Content, Rendered};
 /// `content` is the revision that the order's payload names, unless the node is to use its own copy.
 pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Report, Error> {
     let mut files = SetFiles::open(node)?;
+    if let Some(rejection) = &order.rejection {
+        files.state.reject(rejection, node.host.now());
+    }
     let mut report = attempt(node, &mut files, order, content)?;
     if order.payload.as_ref().is_some_and(|payload| payload.etcd.protects()) {
         report.etcd = etcd::tell(node, &mut files);

@@ -39,12 +39,15 @@ fn a_provisioned_node_is_taken_over_with_no_restart_and_an_outdated_one_is_updat
     assert_eq!(set.starts()[3..], ["node-3"]);
     set.assert_never_degraded();
 
-    run(&lab, &format!("diff -f {}", given.path().display()), 0, &["web on node-2: no change"]);
+    run(&lab, &format!("diff -f {}", given.path().display()), 0, &["web on node-1, node-2, node-3: no change"]);
     let metadata = json!({"name": "key", "namespace": lab.namespace});
     let key =
         file(&[json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"key": "new"}})]);
-    let said = ["node-2: would get new live volumes", "file key/key: changed (from a Secret"];
+    let said = ["node-2, node-3: would get new live volumes", "file key/key: changed (from a Secret"];
     run(&lab, &format!("diff -f {}", key.path().display()), 1, &said);
+    let shared =
+        run(&lab, &format!("diff -f {}", new.path().display()), 1, &["web on node-1, node-2, node-3: would restart"]);
+    assert_eq!(shared.out.matches("+new").count(), 1);
     let forecast = run(&lab, &format!("diff -f {} -o json", new.path().display()), 1, &["+new"]).json();
     assert_eq!(forecast["items"].as_array().unwrap().iter().filter(|node| node["action"] == "Restart").count(), 3);
     set.publish("new");
@@ -70,10 +73,10 @@ fn a_forecast_knows_what_an_apply_leaves_alone_and_what_it_takes_away() {
     };
     run(&lab, "restart web", 0, &[]);
     set.settle(2);
-    forecast(json!({}), 0, &["node-1: no change"]);
-    forecast(json!({"forceRedeploymentReason": ""}), 1, &["node-1: would restart"]);
+    forecast(json!({}), 0, &["node-1, node-2, node-3: no change"]);
+    forecast(json!({"forceRedeploymentReason": ""}), 1, &["node-1, node-2, node-3: would restart"]);
     let removal = json!({"managementState": "Removed", "rollout": {"skipNodes": ["node-1"]}});
-    forecast(removal, 1, &["node-1: no change", "node-2: would be removed"]);
+    forecast(removal, 1, &["node-1: no change", "node-2, node-3: would be removed"]);
     let edit = || json!({"forceRedeploymentReason": "again"});
     forecast(json!({"forceRedeploymentReason": "again", "managementState": "Unmanaged"}), 0, &[]);
 

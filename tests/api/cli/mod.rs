@@ -2,6 +2,7 @@
 
 mod deployments;
 mod files;
+mod outages;
 mod rollouts;
 mod salts;
 
@@ -24,11 +25,11 @@ struct Run {
     err: NamedTempFile,
 }
 
-struct Ended {
+pub struct Ended {
     code: i32,
-    out: String,
+    pub out: String,
     /// Both streams.
-    all: String,
+    pub all: String,
 }
 
 fn start_with(kubeconfig: &Path, words: &str) -> Run {
@@ -45,7 +46,7 @@ fn start(lab: &Lab, words: &str) -> Run {
 }
 
 #[track_caller]
-fn run(lab: &Lab, words: &str, code: i32, mentions: &[&str]) -> Ended {
+pub fn run(lab: &Lab, words: &str, code: i32, mentions: &[&str]) -> Ended {
     start(lab, words).expect(code, mentions)
 }
 

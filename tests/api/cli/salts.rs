@@ -29,7 +29,7 @@ fn status_diff_history_and_render_follow_a_set_from_no_salt_to_one() {
     spec["overrides"] = json!([{"nodes": ["node-2"], "flags": {"v": "2"}}]);
     let given =
         file(&[manifest("web", &spec), lab.get(&lab.path("secrets/pin")), lab.get(&lab.path("configmaps/www"))]);
-    let forecast = ["node-1: no change", "node-2: would restart", "node-3: no change"];
+    let forecast = ["web on node-1, node-3: no change", "web on node-2: would restart"];
     run(&lab, &format!("diff -f {}", given.path().display()), 1, &forecast);
     set.edit(spec.clone());
     let settled = set.settle(2);

@@ -144,6 +144,11 @@ impl Lab {
         Set { lab: self, name: name.into(), uid: created["metadata"]["uid"].clone() }
     }
 
+    /// One that something else has created.
+    pub fn existing(&self, name: &str) -> Set<'_> {
+        Set { lab: self, name: name.into(), uid: self.get(&format!("{SETS}/{name}"))["metadata"]["uid"].take() }
+    }
+
     /// The set `web`, settled at revision 1.
     pub fn web(&self) -> Set<'_> {
         let set = self.create("web", &self.spec());

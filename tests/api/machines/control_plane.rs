@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 use testbed::provider::{UNAVAILABLE_SIZE, control_plane_set, resize};
 
 use super::{Fleet, MANUAL, MASTERS, SETS, assert_falls_silent};
+use crate::cli::run;
 use crate::cluster_operator::install_api;
+use crate::gitops::argo;
 use crate::lab::{NODES, name};
 use crate::{assert_mentions, eventually, eventually_some};
 
@@ -53,6 +55,7 @@ fn it_reports_then_adopts_and_stops_at_what_a_person_must_look_at() {
     fleet.edit_masters(&resize(UNAVAILABLE_SIZE));
     assert_eq!(fleet.until_says("Progressing", "index 1 would create a Machine").roster.updated_replicas, 0);
     assert_eq!(fleet.machines(), before);
+    run(&fleet, "status masters", 0, &["masters: Complete", "0 of 3 Machines", "Outdated", "would create a Machine"]);
 
     let owner = json!({"apiVersion": "v1", "kind": "MachineSet", "name": "theirs", "uid": "1", "controller": true});
     let own =
@@ -71,6 +74,8 @@ fn it_reports_then_adopts_and_stops_at_what_a_person_must_look_at() {
         let operator = fleet.find("/apis/config.openshift.io/v1/clusteroperators/masters");
         operator.is_some_and(|operator| operator["status"]["conditions"].to_string().contains("no host has that size"))
     });
+    run(&fleet, "status cps/masters --watch", 1, &["masters: Blocked", "no host has that size"]);
+    assert_eq!(argo(&[&fleet.get(MASTERS)]), ["Degraded"]);
     // Neither a better template nor a deleted Machine starts anything.
     fleet.edit_masters(&resize("small"));
     fleet.delete(&fleet.machine_path("node-2"));
@@ -83,6 +88,19 @@ fn it_reports_then_adopts_and_stops_at_what_a_person_must_look_at() {
     fleet.finish(&["node-2"]);
     assert_mentions(&fleet.cluster.kubectl(["get", "cps"]).unwrap(), &["UPDATED", "masters", "Active"]);
     assert_eq!(fleet.until_creates(2).len(), 2);
+    fleet.cluster.kubectl(["wait", "cps/masters", "--for=condition=Ready", "--timeout=2m"]).unwrap();
+    assert_eq!(argo(&[&fleet.get(MASTERS)]), ["Healthy"]);
+    run(&fleet, "status --watch", 0, &["masters: Complete: 3 of 3 Machines are up to date"]);
+    run(&fleet, "history cps/masters", 1, &["has no revisions"]);
+    let folder = tempfile::tempdir().unwrap();
+    let archive = folder.path().join("report.tar.gz");
+    run(&fleet, &format!("gather -o {}", archive.display()), 0, &[]);
+    let gathered =
+        testbed::run(Command::new("tar").arg("-xzOf").arg(&archive).args(["--wildcards", "*/cps/masters/*"])).unwrap();
+    assert_mentions(
+        &gathered,
+        &["kind: ControlPlaneSet", "masters: Complete", "providerSpec", "kind: Machine", "MachineDeleting"],
+    );
 }
 
 #[test]

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::{Plan, record};
 use crate::api::conditions::{
-    AS_EXPECTED, DEPLOYMENT_AVAILABLE, DEPLOYMENT_DEGRADED, DEPLOYMENT_PROGRESSING, DEPLOYMENT_UPGRADEABLE, urgent,
+    AS_EXPECTED, DEPLOYMENT_AVAILABLE, DEPLOYMENT_DEGRADED, DEPLOYMENT_PROGRESSING, DEPLOYMENT_UPGRADEABLE, done,
+    urgent,
 };
 use crate::api::{ContentHash, ManagementState, RolloutOutcome};
 use crate::engine::Kind;
@@ -56,7 +57,7 @@ pub(super) fn report(seen: &DeploymentSnapshot, course: Course, hash: Option<&Co
     let (is_moving, reason, message) = match course {
         Course::Rolling => (true, "PodsUpdating", format!("{count}; {}", waits())),
         Course::Removing => (true, "Removing", format!("deleting the Deployment; {}", waits())),
-        Course::Settled => (false, "AllPodsAtLatestRevision", count),
+        Course::Settled => (false, done::PODS, count),
         Course::Idle(reason) => (false, reason, String::new()),
     };
     plan.rolling_since = is_moving.then(|| plan.rolling_since.unwrap_or(seen.now.whole_seconds()));

@@ -24,7 +24,7 @@ pub(super) fn lines(members: &[&Member], active: &[&Member], plan: &mut Plan) ->
             && member.goal != Some(Goal::Remove)
             && member.state().setback().is_none()
             && match member.state() {
-                State::Staged { .. } => is_moving && member.looks_up(),
+                State::Staged { .. } => is_moving && member.looks_up() && !is_held(member),
                 _ => running_since(member).is_some_and(|since| !plan.is_due(since + BRIEF)),
             };
         let words = if !is_routine {
@@ -50,7 +50,7 @@ pub(super) fn record(members: &mut [Member], is_current: bool, plan: &mut Plan) 
             // A plan for an old spec has not worked out why nodes wait.
             _ if !is_current => continue,
             (State::Staged { work, .. }, _) => {
-                is_smooth(member) && is_moving && member.looks_up() && work.setback.is_none()
+                is_smooth(member) && is_moving && member.looks_up() && work.setback.is_none() && !is_held(member)
             }
             _ if is_with_kubeadm(&member.installation) => false,
             _ => is_smooth(member) && running_since(member).is_some(),
@@ -68,6 +68,11 @@ fn running_since(member: &Member) -> Option<Moment> {
         }
         _ => None,
     }
+}
+
+/// Whether it waits for more than another node's swap.
+fn is_held(member: &Member) -> bool {
+    matches!(member.blocker, Some(Blocker::Window(_) | Blocker::Canary | Blocker::Check(..) | Blocker::CheckFailed(_)))
 }
 
 fn is_smooth(member: &Member) -> bool {

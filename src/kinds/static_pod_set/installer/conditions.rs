@@ -2,17 +2,18 @@
 
 use std::time::Duration;
 
-use super::{Member, Plan, activity, etcd, guards, pods, rules};
+use super::{Member, Plan, checks, etcd, pods, progress};
 use crate::api::conditions::{
     AS_EXPECTED, FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
     NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
 };
-use crate::api::{ConditionStatus, FailureOutcome, ManagementState, Refusal, Revision, SetbackReason};
+use crate::api::{
+    ConditionStatus, FailureOutcome, ManagementState, Prerequisite, Refusal, Revision, SetbackReason, When, Window,
+};
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
-use crate::kinds::static_pod_set::start::{Start, may_start};
+use crate::kinds::static_pod_set::controls::{may_pass_canary, unusable_check};
 use crate::kinds::static_pod_set::state::{Goal, State, Work};
-use crate::kubeadm::Component;
 use crate::text;
 
 /// A verdict comes before the new pod's mirror and guard are Ready.
@@ -39,11 +40,12 @@ pub(super) fn report(seen: &SetSnapshot, members: &[Member], plan: &mut Plan) {
     let members: Vec<&Member> = members.iter().filter(|member| member.node.is_some()).collect();
     plan.problems(INSTALLER_CONTROLLER_DEGRADED, &[]);
     available(seen, &members, plan);
-    progressing(seen, &members, plan);
+    progress::report(seen, &members, plan);
 
     let mut stuck: Problems = members.iter().filter_map(|member| stuck(member, plan)).collect();
     stuck.extend(etcd::silence(seen, plan));
-    stuck.sort_by_key(|(reason, _)| *reason != urgent::NODE_REFUSED);
+    stuck.extend(invalid_controls(seen, &members));
+    stuck.sort_by_key(|(reason, _)| !urgent::ALL.contains(reason));
     plan.problems(NODE_INSTALLER_DEGRADED, &stuck);
     let is_removed = seen.set.management_state() == ManagementState::Removed;
     let unready: Problems = members.iter().filter(|_| !is_removed).filter_map(|member| unready(member, plan)).collect();
@@ -55,6 +57,10 @@ pub(super) fn report(seen: &SetSnapshot, members: &[Member], plan: &mut Plan) {
 fn available(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
     // The guard's check is the stricter, but a new guard has not made it yet.
     let is_up = |member: &&&Member| {
+        // Its own node has found it healthy.
+        if matches!(member.blocker, Some(Blocker::Check(When::After, _) | Blocker::Undo(_))) {
+            return member.is_node_ready() && member.mirror.is_some_and(|mirror| mirror.ready);
+        }
         member.is_node_ready()
             && !member.is_swapping()
             && (member.ready_guard().is_some()
@@ -81,87 +87,38 @@ fn available(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
     );
 }
 
-fn progressing(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
-    let (spec, status) = (&seen.set.spec, seen.set.status());
-    let latest = status.publication.latest_available_revision;
-    let is_done = |member: &Member| {
-        let installation = &member.installation;
-        latest.is_some()
-            && installation.current_revision == latest
-            && installation.current_hash == member.entry.desire.desired_hash
-            && !installation.is_stranded()
+/// What the API server's validation cannot know to be wrong with `spec.rollout`.
+fn invalid_controls(seen: &SetSnapshot, members: &[&Member]) -> Problems {
+    let (rollout, status) = (&seen.set.spec.rollout, seen.set.status());
+    let mut problems: Problems =
+        Window::faults(&rollout.windows).map(|it| (urgent::INVALID_INPUT, it.to_string())).collect();
+    let mut held =
+        members.iter().filter(|member| matches!(member.blocker, Some(Blocker::InvalidControl | Blocker::Check(..))));
+    let unusable = held.find_map(|member| Some(format!("{}: {}", member.name(), unusable_check(member)?)));
+    problems.extend(unusable.map(|line| (urgent::INVALID_INPUT, line)));
+    problems.extend(status.publication.awaited.as_ref().and_then(|awaited| {
+        let (reason, fix) = match awaited.reason {
+            Prerequisite::Unfinished => return None,
+            // Of sets that are applied together, it may be the next.
+            Prerequisite::Missing => ("MissingSet", "create it, or take it out of that list"),
+            Prerequisite::Cycle => (urgent::INVALID_INPUT, "take one of them out"),
+        };
+        Some((reason, format!("spec.rollout.after names {awaited}; {fix}")))
+    }));
+    let can_go =
+        |member: &&Member| rollout.canary.contains(member.name()) && !rollout.skip_nodes.contains(member.name());
+    let holds = |member: &&Member| {
+        may_pass_canary(&seen.set, member.name(), status.publication.latest_available_revision).is_err()
     };
-    let behind: Vec<&Member> = members.iter().copied().filter(|member| !is_done(member)).collect();
-    let mut active: Vec<&Member> =
-        members.iter().copied().filter(|member| member.state().work().is_some() || member.goal.is_some()).collect();
-    active.sort_by_key(|member| (!member.is_claimed(), member.state().work().is_none()));
-    let count = match (seen.set.management_state(), latest) {
-        (ManagementState::Removed, _) => {
-            format!(
-                "removed from {} of {} nodes",
-                members.iter().filter(|member| member.installation.removed).count(),
-                members.len()
-            )
-        }
-        (_, Some(latest)) => {
-            format!("{} of {} nodes run revision {latest}", members.len() - behind.len(), members.len())
-        }
-        (_, None) => "there is no revision yet".into(),
-    };
-    let assigned = members.iter().filter(|member| member.entry.desire.desired_revision == latest).count();
-    let (rules, is_within_cap) = (rules(seen, plan), spec.rollout.max_updated.is_none_or(|most| assigned < most));
-    let verdicts =
-        behind.iter().map(|member| may_start(rules, member.entry, Start::Assignment { latest, is_within_cap }));
-    // Skipped nodes are the reason only if no other is behind.
-    let of_nodes = || verdicts.min_by_key(|verdict| *verdict == Err(Blocker::Skipped))?.err();
-    let blocker = rules.may_spread(latest).err().or_else(of_nodes);
-    let held = blocker.as_ref().and_then(Blocker::rest);
-    let is_carrying = Component::of(&seen.set).is_some()
-        && plan.set.stable_revision == latest
-        && status.carriage.carried_revision != latest;
-    let unguarded: Vec<String> =
-        members.iter().filter(|member| guards::is_awaited(member, plan)).map(|member| guards::line(member)).collect();
-    let rest = match seen.set.management_state() {
-        ManagementState::Unmanaged => Blocker::Unmanaged.rest(),
-        // Only a person can give the live volumes their sources.
-        ManagementState::Managed if !spec.live_volumes.is_empty() && status.publication.live.is_none() => {
-            Some(("Blocked", "see RevisionControllerDegraded"))
-        }
-        _ if !active.is_empty() => None,
-        ManagementState::Removed => Some(("Removed", "")),
-        _ if blocker == Some(Blocker::Halted) => held,
-        _ if members.is_empty() => Some(("NoNodes", "")),
-        _ if is_carrying || !unguarded.is_empty() => None,
-        _ if behind.is_empty() => Some(("AllNodesAtLatestRevision", "")),
-        _ if held.is_some() => held,
-        _ if status.publication.blocked => Some(("Blocked", "see RevisionControllerDegraded")),
-        _ if behind.iter().all(|member| member.installation.last_failed_reason.is_some()) => {
-            Some(("Halted", "see the nodes' failures"))
-        }
-        ManagementState::Managed => None,
-    };
-    let (reason, message) = match rest {
-        Some((reason, "")) => (reason, count),
-        Some((reason, advice)) => (
-            reason,
-            format!(
-                "{count}; {advice}; not updated: {}",
-                text::list(behind.iter().map(|member| member.name()), ", ", 5)
-            ),
-        ),
-        None if is_carrying && active.is_empty() => {
-            ("RollingOut", format!("{count}; updating kubeadm's configuration"))
-        }
-        None if active.is_empty() => ("RollingOut", text::list([count].into_iter().chain(unguarded), "; ", 6)),
-        None => ("RollingOut", text::list([count].into_iter().chain(activity::lines(members, &active, plan)), "; ", 6)),
-    };
-    plan.condition(NODE_INSTALLER_PROGRESSING, rest.is_none(), reason, &message);
-    match reason {
-        "AllNodesAtLatestRevision" | "Removed" | "NoNodes" => {
-            plan.condition(NODE_INSTALLER_UPGRADEABLE, true, AS_EXPECTED, "")
-        }
-        _ => plan.condition(NODE_INSTALLER_UPGRADEABLE, false, reason, "not every node runs the latest revision"),
+    if members.iter().any(holds) && !members.iter().any(can_go) {
+        let names = text::list(&rollout.canary, ", ", 5);
+        problems.push((
+            urgent::INVALID_INPUT,
+            format!("spec.rollout.canary has no member outside skipNodes ({names}); correct it"),
+        ));
     }
+    problems.retain(|_| seen.set.management_state() != ManagementState::Unmanaged);
+    problems
 }
 
 /// Work on a node that is not getting anywhere.
@@ -169,6 +126,9 @@ fn stuck(member: &Member, plan: &mut Plan) -> Option<(&'static str, String)> {
     let (name, state) = (member.name(), member.state());
     if let Some(failure) = &member.installation.sync_failure {
         return Some(("LiveVolumesFailed", format!("{name}: cannot update the live volumes: {failure}")));
+    }
+    if let Some(failure) = checks::problem(member) {
+        return Some(("CheckFailed", failure));
     }
     if let Some(trouble) = member.pod().filter(|pod| pod.lacks_image).and_then(|pod| pod.trouble.as_ref()) {
         return Some((
@@ -194,7 +154,7 @@ fn stuck(member: &Member, plan: &mut Plan) -> Option<(&'static str, String)> {
             _ => {}
         }
     }
-    let (pod, work) = (member.pod()?, state.work()?);
+    let (pod, work) = (member.pod().filter(|pod| pod.ending.is_none())?, state.work()?);
     let due = work.since + POD_PATIENCE;
     let is_overdue = plan.is_due(due)
         && (!matches!(state, State::Committing { .. }) || plan.is_due(due + longest_swap(member, work)));

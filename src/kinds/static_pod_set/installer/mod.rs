@@ -4,14 +4,17 @@
 //! raises events for the state machine in [`machine`]. The pods and the conditions then follow from the states.
 
 mod activity;
+mod checks;
 mod conditions;
 mod etcd;
 mod goals;
 mod guards;
 mod history;
+mod jobs;
 mod live;
 mod machine;
 mod pods;
+mod progress;
 mod reports;
 mod turns;
 
@@ -43,6 +46,7 @@ pub(crate) struct InstallerMemory {
     /// By the guard's name.
     evictions: Answers,
     leases: Leases,
+    logs: jobs::Logs,
 }
 
 impl Reconciler for Installer {
@@ -70,11 +74,15 @@ impl Reconciler for Installer {
         let mut members = Member::all(seen);
         let is_visible = seen.visibility == Visibility::Visible;
         let may_touch = is_visible && seen.set.management_state() != ManagementState::Unmanaged;
+        for member in members.iter_mut().filter(|_| is_visible) {
+            jobs::poll(member, memory, plan);
+        }
         let failures = if is_visible { reports::absorb(seen, &mut members, plan) } else { Vec::new() };
         if may_touch && is_current {
             for member in members.iter_mut().filter(|member| member.node.is_some()) {
                 live::sync(member, plan);
                 goals::steer(member, plan);
+                checks::lapse(member);
             }
             turns::swap(seen, memory, &mut members, plan);
             turns::stage(seen, &mut members, plan);
@@ -88,8 +96,11 @@ impl Reconciler for Installer {
                 }
             }
         }
+        members.iter_mut().for_each(checks::lapse);
+        plan.set.next_window.take_if(|_| !may_touch);
         if may_touch {
             etcd::census(seen, plan);
+            jobs::run(seen, &mut members, plan);
             pods::run(seen, memory, &mut members, plan);
         }
         if is_visible {
@@ -107,7 +118,7 @@ impl Reconciler for Installer {
 }
 
 fn rules<'a>(seen: &'a SetSnapshot, plan: &Plan) -> Rules<'a> {
-    Rules { set: &seen.set, halted: plan.set.halted_revision }
+    Rules { halted: plan.set.halted_revision, ..Rules::of(&seen.set) }
 }
 
 fn note_progress(seen: &SetSnapshot, members: &[Member], plan: &mut Plan) {

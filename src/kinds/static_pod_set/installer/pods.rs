@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use k8s_openapi::api::core::v1::Pod;
 
-use super::{InstallerMemory, Member, Plan};
+use super::{InstallerMemory, Member, Plan, checks};
 use crate::api::{DriftPolicy, FallbackPolicy, Finding, Refusal, Revision, SetbackReason, StaticPodSet, labels};
 use crate::common::NodeView;
 use crate::common::revisions::Lookup;
 use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
-use crate::kinds::static_pod_set::objects::{attempt_pod, owned_pod, site, task_pod};
+use crate::kinds::static_pod_set::objects::{attempt_pod, health_gate, owned_pod, site, task_pod};
 use crate::kinds::static_pod_set::silence::Silences;
 use crate::kinds::static_pod_set::state::{Goal, State, Ticket, Work};
 use crate::kinds::static_pod_set::{PODS, SetSnapshot};
@@ -46,14 +46,14 @@ pub(super) fn run(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [M
 
 /// `None` until the revision's content is at hand.
 fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &NodeView, name: &str) -> Option<Pod> {
-    let (seen, spec) = (member.seen, &member.seen.set.spec);
+    let seen = member.seen;
     let task = match member.state() {
         State::Staging { work, .. } => {
             let payload = match work.goal.target() {
                 Some(target) => Some(payload(member, node, work, target)?),
                 None => None,
             };
-            Task::Stage(Stage { attempt: work.id.clone(), payload }.into())
+            Task::Stage(Stage { attempt: work.id.clone(), payload, rejection: checks::rejection(member) }.into())
         }
         State::Pulling { work, .. } => {
             let manifest = manifest(member, seen.content(work.goal.target()?.revision)?);
@@ -71,13 +71,9 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
             token: ticket.token.clone(),
             permit: permit(seen, memory, members, work, ticket),
             gate: HealthGate {
-                min_ready_seconds: spec.rollout.min_ready_seconds,
-                deadline_seconds: spec.rollout.deadline_seconds,
                 may_fall_back: may_fall_back(member, &work.goal),
-                may_restart_kubelet: spec.fallback.restart_kubelet,
-                image: seen.image.to_string(),
-                etcd: spec.etcd,
                 rehearse: rehearses(&seen.set),
+                ..health_gate(seen)
             },
             most_pods: node.most_pods,
             renews: member.is_to_renew(),

@@ -1,7 +1,7 @@
 //! Recording what node-side pods report.
 
 use super::machine::{Event, PodResult, apply};
-use super::{Member, Plan, etcd};
+use super::{Member, Plan, checks, etcd};
 use crate::api::{FailureOutcome, Installation, NodeName, Refusal, SetbackReason};
 use crate::kinds::static_pod_set::ending::LONGEST_QUOTE;
 use crate::kinds::static_pod_set::objects::fit;
@@ -20,8 +20,13 @@ pub(super) fn absorb<'a>(
         plan.set.halted_revision.is_some() && member.installation.last_failed_revision == plan.set.halted_revision
     };
     let (mut failures, mut has_recovered) = (Vec::new(), false);
-    for member in members.iter_mut().filter(|member| member.node.is_some()) {
-        let Some(pod) = member.pod() else { continue };
+    for index in 0..members.len() {
+        let Some(pod) = members[index].pod().filter(|_| members[index].node.is_some()) else { continue };
+        let report = pod.ending.as_ref().and_then(|ending| Report::decode(&ending.message).ok());
+        if report.is_some_and(|report| checks::holds_back(members, index, &report, plan)) {
+            continue;
+        }
+        let member = &mut members[index];
         if let Some(ending) = &pod.ending {
             let was_failing = has_failed_it(member, plan);
             failures.extend(hear(seen, member, ending, plan).map(|failure| (member.name(), failure)));

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::machine::{Event, apply};
 use super::{InstallerMemory, Member, Plan, rules};
-use crate::api::{Finding, NodeName};
+use crate::api::{CheckOutcome, Finding, NodeName, When};
 use crate::engine::Verb;
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::budget::Peers;
+use crate::kinds::static_pod_set::controls::retry_at;
 use crate::kinds::static_pod_set::lease::{LEASE_POLL, Leases};
 use crate::kinds::static_pod_set::objects::fit;
 use crate::kinds::static_pod_set::silence::Silences;
@@ -19,6 +20,7 @@ use crate::protocol::Trial;
 /// How old a finding may get while the API suggests that it is no longer true.
 const FINDING_LIFE: Duration = Duration::from_secs(10);
 const TRIAL_LIFE: Duration = Duration::from_secs(30);
+const LONGEST_WAIT: Duration = Duration::from_mins(10);
 /// A swap that has taken longer may not end soon, so Leases are no longer read ahead for the next.
 const FORESIGHT: Duration = Duration::from_mins(1);
 
@@ -29,14 +31,28 @@ pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [
     let mut order: Vec<usize> =
         (0..members.len()).filter(|&index| members[index].node.is_some() && is_staged(&members[index])).collect();
     // Claims are settled before new ones are made, and broken pods go before healthy ones.
-    order.sort_by_key(|&index| (!members[index].is_claimed(), is_serving(&members[index])));
+    order.sort_by_key(|&index| {
+        let (member, check) = (&members[index], members[index].installation.open_check(When::Before));
+        let has_passed = check.is_some_and(|run| run.outcome == CheckOutcome::Passed);
+        (!member.is_claimed(), is_serving(member), !has_passed, !is_canary(member))
+    });
 
     let mut stops_healthy_pod = false;
     for index in order {
         let verdict = judge(&members[index], members, memory, plan);
         let member = &mut members[index];
         let event = match verdict {
+            Ok(()) | Err(Blocker::Unchecked) if has_waited_long(member) => {
+                member.installation.before_check.iter_mut().for_each(|run| run.attempt = None);
+                member.goal.clone().map(Event::Begin)
+            }
             Ok(()) if has_stale_trial(member) => member.goal.clone().map(Event::Begin),
+            Err(Blocker::Unchecked) => {
+                super::checks::begin_before(member);
+                member.blocker =
+                    member.installation.before_check.as_ref().map(|run| Blocker::Check(When::Before, run.job.clone()));
+                None
+            }
             Ok(()) => proceed(member, memory, plan),
             Err(blocker) => {
                 member.blocker = Some(blocker);
@@ -50,6 +66,9 @@ pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [
         }
         apply(member, event);
     }
+    let opening =
+        |member: &Member| if let Some(Blocker::Window(opening)) = &member.blocker { Some(opening.time) } else { None };
+    plan.set.next_window = members.iter().find_map(opening);
     let needed = seen.set.floor(members.len());
     watch_for_life(memory, members, needed, plan);
     if stops_healthy_pod && needed > 0 {
@@ -72,6 +91,11 @@ fn judge(member: &Member, members: &[Member], memory: &InstallerMemory, plan: &m
             }
         }
         Err(Blocker::BackOff(_)) => _ = plan.is_due(member.retry_at()),
+        // A timer does not follow a clock that is set, or a host that is suspended.
+        Err(Blocker::Window(ref opening)) => _ = plan.is_due(opening.time.min(member.seen.now + LONGEST_WAIT)),
+        Err(Blocker::CheckFailed(_)) => {
+            _ = member.installation.before_check.as_ref().map(|run| plan.is_due(retry_at(run)))
+        }
         _ => {}
     }
     verdict
@@ -94,6 +118,17 @@ fn watch_for_life(memory: &InstallerMemory, members: &[Member], needed: usize, p
     if memory.leases.are_due(plan, &nodes, pace) {
         Leases::read(plan, nodes, |memory| &mut memory.leases);
     }
+}
+
+fn is_canary(member: &Member) -> bool {
+    member.seen.set.spec.rollout.canary.contains(member.name())
+}
+
+/// Whether what staging found, and any check since, are too old to act on. Its attempt is then begun anew.
+fn has_waited_long(member: &Member) -> bool {
+    let State::Staged { work, inherited: false, .. } = member.state() else { return false };
+    let checked = member.installation.open_check(When::Before).map(|run| run.time);
+    member.seen.now.since(work.since.max(checked.unwrap_or_default())) > LONGEST_WAIT
 }
 
 /// Whether the node has waited for its turn so long that the scheduler may have used the room which it found.
@@ -183,7 +218,9 @@ pub(super) fn stage(seen: &SetSnapshot, members: &mut [Member], plan: &mut Plan)
         |member: &&Member| member.is_node_ready() && member.state().work().is_some_and(|work| work.setback.is_none());
     let mut room = allowance.saturating_mul(2).saturating_sub(members.iter().filter(is_busy).count());
 
-    for member in members.iter_mut().filter(|member| member.state().work().is_none()) {
+    let mut idle: Vec<&mut Member> = members.iter_mut().filter(|member| member.state().work().is_none()).collect();
+    idle.sort_by_key(|member| !is_canary(member));
+    for member in idle {
         let Some(goal) = member.goal.clone() else { continue };
         match may_start(rules(seen, plan), member.entry, Start::Staging { member, has_room: room > 0 }) {
             Ok(()) => {

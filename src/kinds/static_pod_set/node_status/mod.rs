@@ -1,10 +1,13 @@
 //! node-status: which nodes are members. No other reconciler adds an entry.
 
-use std::collections::BTreeSet;
+mod former;
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::objects::removal_pod;
 use super::{PerNode, SetSnapshot, checks};
 use crate::api::conditions::{NODE_CONTROLLER_DEGRADED, urgent};
-use crate::api::{MOST_NODES, ManagementState, Membership, NodeName, Selection, Uid};
+use crate::api::{FormerMember, MOST_NODES, ManagementState, Membership, NodeName, Selection, Uid};
 use crate::common::NodeView;
 use crate::engine::{Plan, Reconciler};
 
@@ -25,11 +28,15 @@ impl Reconciler for NodeStatusReconciler {
         let membership =
             |node: &NodeView| Membership { node_uid: Some(node.uid.clone()), node_ready: Some(node.ready) };
 
+        let is_removed = seen.set.spec.management_state == ManagementState::Removed;
+        former::list(seen, |node| !is_frozen && !is_selected(node), plan);
+        let failures = former::remove(seen, plan);
+
         for entry in status.members() {
             let name = &entry.node_name;
             match seen.node_of(entry) {
                 // A swap that has begun still counts against the budget, selected or not.
-                Some(node) if is_frozen || is_selected(node) || entry.installation.is_claimed() => {
+                Some(node) if is_frozen || is_removed || is_selected(node) || entry.installation.is_claimed() => {
                     plan.nodes.insert(name.clone(), membership(node));
                 }
                 Some(_) => {
@@ -50,7 +57,14 @@ impl Reconciler for NodeStatusReconciler {
         let selected = seen.nodes.values().filter(|node| is_selected(node)).count();
         // Past the limit the selector is probably wrong, so no arbitrary part of what it matches is taken.
         let room = if is_frozen || selected > MOST_NODES { 0 } else { MOST_NODES.saturating_sub(listed.len()) };
-        for node in seen.nodes.values().filter(|node| is_selected(node) && !listed.contains(&node.name)).take(room) {
+        // Those that have left come back for the set's removal.
+        let formers: BTreeMap<NodeName, FormerMember> =
+            plan.set.former_members.iter().map(|former| (former.node_name.clone(), former.clone())).collect();
+        let may_join = |node: &NodeView| match formers.get(&node.name) {
+            Some(former) if removal_pod(&seen.set, former).is_some() => false,
+            former => is_selected(node) || (is_removed && former.is_some_and(|former| !former.is_cleared())),
+        };
+        for node in seen.nodes.values().filter(|node| may_join(node) && !listed.contains(&node.name)).take(room) {
             plan.nodes.insert(node.name.clone(), membership(node));
             plan.event("NodeAdded", &format!("{} is now a member", node.name));
         }
@@ -61,7 +75,7 @@ impl Reconciler for NodeStatusReconciler {
         let present: Vec<Uid> = plan
             .nodes
             .iter()
-            .filter(|(name, _)| !listed.contains(name))
+            .filter(|(name, _)| !listed.contains(name) && seen.nodes.get(*name).is_some_and(|node| is_selected(node)))
             .filter_map(|(_, member)| uid(member))
             .collect();
         let retired = status.members().filter(|entry| !plan.nodes.contains_key(&entry.node_name));
@@ -91,6 +105,7 @@ impl Reconciler for NodeStatusReconciler {
         } else if seen.set.management_state() == ManagementState::Managed && selected == 0 {
             problems.push(("NoNodes", "no Node matches spec.nodeSelector; label one, or change the selector".into()));
         }
+        problems.extend(failures);
         plan.set.selected_generation = seen.set.metadata.generation;
         plan.problems(NODE_CONTROLLER_DEGRADED, &problems);
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::objects::{attempt_pod, census_pod, fit, pod_name, sync_pod, task_pod};
+use super::objects::{attempt_pod, census_pod, fit, pod_name, removal_pod, sync_pod, task_pod};
 use super::{PODS, PerNode, PodView, SetSnapshot, ending};
 use crate::api::conditions::PRUNE_CONTROLLER_DEGRADED;
 use crate::api::labels::Role;
@@ -40,8 +40,9 @@ impl Reconciler for Pruner {
             .members()
             .filter_map(|entry| attempt_pod(&seen.set, &entry.node_name, entry.installation.attempt.as_ref()?));
         let syncs = status.members().filter(|_| is_managed).filter_map(|entry| sync_pod(&seen.set, entry));
+        let removals = status.selection.former_members.iter().filter_map(|former| removal_pod(&seen.set, former));
         let mut in_use: BTreeSet<String> =
-            attempts.chain(syncs).chain(census_pod(seen).map(|(_, name)| name)).collect();
+            attempts.chain(syncs).chain(removals).chain(census_pod(seen).map(|(_, name)| name)).collect();
         if is_managed && can_wait(seen, &in_use, plan) {
             return plan.problems(Self::DEGRADED, &[]);
         }

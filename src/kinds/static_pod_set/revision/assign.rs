@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::RevisionReconciler;
+use super::{RevisionReconciler, order};
 use crate::api::labels::Role;
 use crate::api::{ContentHash, Desire, NodeName, NodeStatus, Revision};
+use crate::common::NodeView;
 use crate::engine::Plan;
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
@@ -19,8 +20,9 @@ pub(crate) fn assign(
     fresh: Option<&Content>,
     plan: &mut Plan<RevisionReconciler>,
 ) -> Option<Vec<String>> {
-    let (status, rules) = (seen.set.status(), Rules::of(&seen.set));
     let Some(latest) = plan.set.latest_available_revision else { return Some(Vec::new()) };
+    let awaited = order::awaited(seen, Some(latest));
+    let (status, rules) = (seen.set.status(), Rules { awaited: awaited.as_ref(), ..Rules::of(&seen.set) });
     let content = |revision: Revision| fresh.filter(|_| revision == latest).or_else(|| seen.content(revision));
     let (within_cap, newcomers) = (within_cap(seen, latest), rules.newcomers_revision());
 
@@ -28,12 +30,23 @@ pub(crate) fn assign(
     let (mut problems, mut is_complete) = (Vec::new(), true);
     // Most nodes have the same facts, and expanding a revision is the costliest part of any plan.
     let mut worked_out = BTreeMap::new();
+    let mut hash_of = |revision: Revision, entry: &NodeStatus, node: &NodeView| {
+        let content = content(revision)?;
+        let key = (revision, node.facts(&content.document));
+        let hashes = worked_out.entry(key).or_insert_with_key(|(_, facts)| content.hashes_for(facts));
+        Some(hashes.as_ref().map(|hashes| hashes.among(&known_hashes(entry, &mirrors))).map_err(ToString::to_string))
+    };
     for entry in status.members() {
         let (name, on_disk) = (&entry.node_name, entry.installation.on_disk());
         // Changing what a node in mid-swap should run would restart it once more.
         let kept = if entry.installation.is_swapping() { entry.desire.clone() } else { on_disk.clone() };
         let is_new = kept.desired_hash.is_none();
         let start = Start::Assignment { latest: Some(latest), is_within_cap: within_cap.contains(name) };
+        // So a canary that is rolled back needs no promotion.
+        let mut is_left_alone = || {
+            let hash = seen.node_of(entry).and_then(|node| hash_of(latest, entry, node)?.ok());
+            hash.is_some() && hash == kept.desired_hash
+        };
         let revision = match may_start(rules, entry, start) {
             Ok(()) if is_new => carried(seen, entry, latest).or(Some(latest)),
             Ok(()) => Some(latest),
@@ -41,19 +54,19 @@ pub(crate) fn assign(
                 .filter(|_| is_new && has_pod_to_meet(seen, entry) && rules.may_spread(Some(latest)).is_ok()),
             // Its pod counts in the budget only once it has been staged. The cap then holds it back.
             Err(Blocker::Capped) if is_new && newcomers.is_none() && seen.set.spec.overlay.is_some() => Some(latest),
+            // Only the node can tell a first install, which goes ahead, from a pod to take over, which is then held back.
+            Err(Blocker::Canary)
+                if (is_new && newcomers.is_none()) || entry.installation.has_never_worked() || is_left_alone() =>
+            {
+                Some(latest)
+            }
             // What the owner has written anew is no revision.
             Err(_) => newcomers.filter(|_| is_new || (has_owner(&seen.set) && kept.desired_revision.is_none())),
         };
         let desire = match revision.zip(seen.node_of(entry)) {
             None => kept,
-            Some((revision, node)) => match content(revision).map(|content| {
-                let key = (revision, node.facts(&content.document));
-                &*worked_out.entry(key).or_insert_with_key(|(_, facts)| content.hashes_for(facts))
-            }) {
-                Some(Ok(hashes)) => {
-                    let hash = hashes.among(&known_hashes(entry, &mirrors));
-                    Desire { desired_revision: Some(revision), desired_hash: Some(hash) }
-                }
+            Some((revision, node)) => match hash_of(revision, entry, node) {
+                Some(Ok(hash)) => Desire { desired_revision: Some(revision), desired_hash: Some(hash) },
                 Some(Err(invalid)) => {
                     problems.push(format!("{name}: {invalid}"));
                     kept
@@ -121,6 +134,7 @@ fn within_cap(seen: &SetSnapshot, latest: Revision) -> BTreeSet<&NodeName> {
     entries.sort_by_key(|entry| {
         (
             !has_it(entry),
+            !rollout.canary.contains(&entry.node_name),
             entry.desire.desired_revision != Some(latest),
             entry.membership.node_ready != Some(true),
             !is_failing(entry),

@@ -2,13 +2,14 @@
 
 mod assign;
 mod live;
+mod order;
 mod specimens;
 
 use std::time::Duration;
 
 use super::{PerNode, SetSnapshot};
 use crate::api::conditions::REVISION_CONTROLLER_DEGRADED;
-use crate::api::{Desire, Edit, Publication};
+use crate::api::{Desire, Edit, ManagementState, Publication};
 use crate::common::revisions::{self, Drafts, Published, Publisher, Specimen};
 use crate::engine::{Plan, Reconciler};
 use crate::manifest::Invalid;
@@ -27,6 +28,8 @@ impl Reconciler for RevisionReconciler {
 
     fn plan(seen: &SetSnapshot, memory: &Drafts, plan: &mut Plan<Self>) {
         revisions::plan(seen, memory, plan);
+        let is_managed = seen.set.management_state() == ManagementState::Managed;
+        plan.set.awaited = order::awaited(seen, plan.set.latest_available_revision).filter(|_| is_managed);
         let (before, generation) = (&seen.set.status().publication, seen.set.metadata.generation);
         // An edit may have had to wait for a missing input.
         let was_held = before.blocked && before.last_edit.map(|edit| edit.generation) != generation;

@@ -1,0 +1,131 @@
+//! Running the Jobs of the checks. Each is named in the status before it is created, and deleted only once the status
+//! has its outcome, so no crash can run one twice.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::{InstallerMemory, Member, Plan};
+use crate::api::labels::Role;
+use crate::api::{CheckOutcome, CheckRun, Moment, When};
+use crate::common::revisions::input_query;
+use crate::engine::{Filter, Form, Query};
+use crate::kinds::static_pod_set::job::{self, JOBS, JobView, Log};
+use crate::kinds::static_pod_set::objects::MESSAGE_BYTES;
+use crate::kinds::static_pod_set::{PodView, SetSnapshot};
+use crate::revision::Input;
+use crate::{redact, text};
+
+/// What a Job's own controller gets to enforce the Job's own deadline.
+const GRACE: Duration = Duration::from_secs(30);
+
+/// The redacted logs of the Jobs that have just ended, by name.
+#[derive(Default)]
+pub(super) struct Logs(BTreeMap<String, (String, Moment)>);
+
+impl Logs {
+    const LIFE: Duration = Duration::from_mins(1);
+
+    fn insert(&mut self, job: &str, log: String, now: Moment) {
+        self.0.retain(|_, (_, read)| now.since(*read) < Self::LIFE);
+        self.0.insert(job.into(), (log, now));
+    }
+}
+
+/// Records how the node's Jobs have ended.
+pub(super) fn poll(member: &mut Member, memory: &InstallerMemory, plan: &mut Plan) {
+    let seen = member.seen;
+    for when in When::BOTH {
+        let Some(run) = member.installation.check_mut(when).as_mut() else { continue };
+        let Some(job) = seen.jobs.get(&run.job).filter(|_| run.outcome == CheckOutcome::Running) else { continue };
+        let is_own = |pod: &&PodView| pod.name.starts_with(&job.name);
+        let pod = seen.pods_with(Role::Job).filter(is_own).max_by_key(|pod| pod.created);
+        let Some(ending) = ending(seen, job, pod, plan) else { continue };
+        let log = match (pod, memory.logs.0.get(&job.name)) {
+            (None, _) => "",
+            (_, Some((log, _))) => log,
+            (Some(pod), None) => {
+                read_log(seen, job, pod, plan);
+                continue;
+            }
+        };
+        let room = MESSAGE_BYTES / seen.set.status().node_statuses.len().max(1) / When::BOTH.len();
+        (run.time, run.log) = (seen.now, text::end(log, room).into());
+        let what = format!("{}: its {when} check for revision {}", member.entry.node_name, run.revision);
+        match ending {
+            Ok(()) => {
+                run.outcome = CheckOutcome::Passed;
+                plan.event("CheckPassed", &format!("{what} has passed"));
+            }
+            Err(why) => {
+                (run.outcome, run.message) = (CheckOutcome::Failed, text::clip(&text::printable(&why), room));
+                if run.count == 1 {
+                    plan.warning("CheckFailed", &format!("{what} has failed: Job {} {why}", job.name));
+                }
+            }
+        }
+    }
+}
+
+/// The deadline is kept here, since the set may be the very controller manager that would keep a Job's.
+fn ending(seen: &SetSnapshot, job: &JobView, pod: Option<&PodView>, plan: &mut Plan) -> Option<Result<(), String>> {
+    let default = Duration::from_secs(seen.set.spec.rollout.deadline_seconds.into());
+    let patience = job.deadline.map_or(default, |own| own.saturating_add(GRACE));
+    match (&job.ending, pod) {
+        (Some(Ok(())), _) => Some(Ok(())),
+        (Some(Err(reason)), _) if reason == "BackoffLimitExceeded" => Some(Err("ended with an error".into())),
+        (Some(Err(reason)), _) => Some(Err(format!("ended with {reason}"))),
+        (None, _) if !plan.is_due(job.created + patience) => None,
+        (None, pod) => {
+            let why = pod.map_or(Some("no pod of it reached a node"), |pod| pod.trouble.as_deref());
+            let why = why.map(|why| format!(" ({why})")).unwrap_or_default();
+            Some(Err(format!("did not end in {} s{why}", patience.as_secs())))
+        }
+    }
+}
+
+/// The Secrets are read with it, so that nothing but the redacted text is kept.
+fn read_log(seen: &SetSnapshot, job: &JobView, pod: &PodView, plan: &mut Plan) {
+    let namespace = seen.set.operand_namespace();
+    let log = |container: &String| {
+        let filter = Filter::Log { pod: pod.name.clone(), container: container.clone() };
+        Query::new::<Log>("v1", "Pod", Form::Whole).within(Some(namespace)).only(filter)
+    };
+    let secrets = job.hidden(&seen.set).into_iter().map(|secret| input_query::<Input>(namespace, &secret));
+    let (queries, job) = (job.containers.iter().map(log).chain(secrets).collect(), job.clone());
+    plan.look("read the log of a check", queries, move |memory, (found, now)| {
+        let secrets: Vec<Vec<u8>> = found.all::<Input>().flat_map(|secret| secret.data.values().cloned()).collect();
+        let tail = |container: &String| {
+            let tail = Some(redact::tail(&found.get::<Log>(container)?.0, &secrets, "")).filter(|it| !it.is_empty())?;
+            Some(if job.containers.len() > 1 { format!("[{container}]\n{tail}") } else { tail })
+        };
+        memory.logs.insert(&job.name, job.containers.iter().filter_map(tail).collect::<Vec<_>>().join("\n"), now);
+    });
+}
+
+/// Creates the Jobs that the runs call for, and deletes the rest. One that has failed stays to be looked at.
+pub(super) fn run(seen: &SetSnapshot, members: &mut [Member], plan: &mut Plan) {
+    let mut kept: BTreeSet<String> = BTreeSet::new();
+    for (index, when) in (0..members.len()).flat_map(|index| When::BOTH.map(|when| (index, when))) {
+        let member = &mut members[index];
+        let Some(run @ CheckRun { job: name, outcome, .. }) = member.installation.check(when) else { continue };
+        let (job, template) = (seen.jobs.get(name).map(AsRef::as_ref), seen.set.spec.rollout.checks.get(when));
+        match (outcome, template.zip(member.node), job) {
+            // The record is what keeps Jobs watched, so it goes after its Job. An undoing needs its cause.
+            (_, None, None) if !run.undoing || run.attempt.is_none() => *member.installation.check_mut(when) = None,
+            (CheckOutcome::Running, Some(_), None) if run.attempt.is_none() => {
+                *member.installation.check_mut(when) = None
+            }
+            (CheckOutcome::Running, Some((template, node)), None) => {
+                if let Ok(job) = job::build(&seen.set, template, name, node, run.revision) {
+                    plan.create(&JOBS, job);
+                }
+            }
+            (CheckOutcome::Running, Some(_), Some(_)) if run.attempt.is_some() => _ = kept.insert(name.clone()),
+            (CheckOutcome::Failed, Some(_), Some(JobView { ending: Some(_), .. })) => _ = kept.insert(name.clone()),
+            _ => {}
+        }
+    }
+    for job in seen.jobs.values().filter(|job| !kept.contains(&job.name)) {
+        plan.delete(&JOBS, &job.name, &job.uid);
+    }
+}
