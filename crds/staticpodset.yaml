@@ -651,7 +651,7 @@ spec:
                       before:
                         description: |-
                           Runs when a node's turn has come, unless its pod is broken. While it fails, the node waits and it is run again.
-                          Written as a CronJob's `jobTemplate`. Its containers get `NODE_NAME`, and strings may use `${{ … }}`.
+                          Written as the `jobTemplate` of a `CronJob`. Its containers get `NODE_NAME`, and strings may use `${{ … }}`.
                         properties:
                           metadata:
                             description: The Job's labels and annotations.

@@ -178,6 +178,11 @@ impl Refusal {
 }
 
 impl SetbackReason {
+    /// Whether trying again is unlikely to help, until something is put right.
+    pub(crate) fn needs_person(&self) -> bool {
+        self.is_preflight() || matches!(self, Self::Refused(Refusal::WatchdogNotStarted | Refusal::EtcdUnreachable))
+    }
+
     /// Whether staging finds it, and only a person can put it right.
     pub(crate) fn is_preflight(&self) -> bool {
         use Refusal::{

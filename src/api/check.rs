@@ -13,7 +13,7 @@ use super::{Moment, Revision};
 #[serde(default)]
 pub struct Checks {
     /// Runs when a node's turn has come, unless its pod is broken. While it fails, the node waits and it is run again.
-    /// Written as a CronJob's `jobTemplate`. Its containers get `NODE_NAME`, and strings may use `${{ … }}`.
+    /// Written as the `jobTemplate` of a `CronJob`. Its containers get `NODE_NAME`, and strings may use `${{ … }}`.
     #[serde(skip_serializing_if = "Value::is_null")]
     #[schemars(schema_with = "job_schema")]
     pub before: Value,

@@ -165,6 +165,11 @@ pub(crate) mod done {
     pub const ALL: &[&str] = &[NODES, BUT_SKIPPED, PODS, MACHINES, INACTIVE, REMOVED];
 }
 
+/// The reason for a fault whose cure is on its way to the node.
+pub(crate) const REPAIRING: &str = "Repairing";
+/// The reason for a fault on a node in `skipNodes`, which holds nothing up.
+pub(crate) const SKIPPED: &str = "Skipped";
+
 /// Reasons that say a person must act. `Degraded` shows them at once, without its inertia.
 pub(crate) mod urgent {
     pub const INVALID_INPUT: &str = "InvalidInput";

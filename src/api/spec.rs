@@ -468,7 +468,18 @@ impl StaticPodSet {
     /// `spec.managementState`, but a set that leaves its pods is managed until they are as it will leave them. That is
     /// a rollout like any other, with its budget and its fallback.
     pub fn management_state(&self) -> ManagementState {
-        let (status, state) = (self.status(), self.spec.management_state);
+        let state = self.spec.management_state;
+        let may_go = || self.are_members_left() && self.status().absentees().next().is_none();
+        if state == ManagementState::Removed && self.leaves_pods() && !may_go() {
+            ManagementState::Managed
+        } else {
+            state
+        }
+    }
+
+    /// For a set that leaves its pods: whether each member's is as it will leave it.
+    pub(crate) fn are_members_left(&self) -> bool {
+        let status = self.status();
         let latest = status.publication.latest_available_revision;
         let is_left = |entry: &NodeStatus| {
             let on_disk = entry.installation.on_disk();
@@ -478,18 +489,10 @@ impl StaticPodSet {
                 || on_disk.desired_hash.is_none() && status.former(&entry.node_name).is_none()
                 || on_disk.desired_revision == latest && !entry.installation.is_stranded()
         };
-        let may_go = || {
-            status.publication.published_generation == self.metadata.generation
-                && !status.publication.blocked
-                && status.carriage.carried_revision.is_none_or(|carried| Some(carried) == latest)
-                && status.members().all(is_left)
-                && status.absentees().next().is_none()
-        };
-        if state == ManagementState::Removed && self.leaves_pods() && !may_go() {
-            ManagementState::Managed
-        } else {
-            state
-        }
+        status.publication.published_generation == self.metadata.generation
+            && !status.publication.blocked
+            && status.carriage.carried_revision.is_none_or(|carried| Some(carried) == latest)
+            && status.members().all(is_left)
     }
 
     /// Whether the members and their desired revisions are those of this spec, and not of an earlier one.

@@ -505,6 +505,11 @@ impl Drift {
         self.mends || (self.repairable && policy == DriftPolicy::Repair)
     }
 
+    /// Whether the template has taken the changed manifest in, by `spec.mergedManifests`.
+    pub fn is_mended_by(&self, merged: &[ContentHash]) -> bool {
+        self.manifest.as_ref().is_some_and(|file| merged.contains(file))
+    }
+
     /// Tells one drift from another, whenever they were reported.
     pub fn digest(&self) -> ContentHash {
         ContentHash::of(format!("{} {}", self.manifest.clone().unwrap_or_default(), self.message).as_bytes())

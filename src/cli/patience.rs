@@ -57,7 +57,8 @@ impl Patience {
         loop {
             let answer = self.once(parts.clone(), body.clone().into()).await;
             let Some(limit) = self.limit_for(&answer) else {
-                [&self.has_told, &self.has_given_up].iter().for_each(|flag| flag.store(false, Ordering::Relaxed));
+                self.has_told.store(false, Ordering::Relaxed);
+                self.has_given_up.store(false, Ordering::Relaxed);
                 return answer;
             };
             if self.has_given_up.load(Ordering::Relaxed) || limit.is_zero() {

@@ -12,8 +12,8 @@ use super::{Outcome, history, output, program};
 use crate::api::{ManagementState, NodeStatus, Revision, StaticPodSet};
 use crate::text;
 
-/// Well past the ten seconds for which the operator lets a burst of edits go on.
-const PATIENCE: Duration = Duration::from_secs(45);
+/// Well past the ten seconds for which the operator lets a burst of edits go on. Counted, so that an outage uses none.
+const MOST_LOOKS: u32 = 150;
 const PACE: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
@@ -32,10 +32,13 @@ pub(super) struct Options {
 
 pub(super) async fn run(options: Options) -> Outcome {
     let (client, name) = (options.target.connect().await?, set_name(&options.set));
-    let late = |_| format!("the operator has yet to act on the last edit of {name}; check that it is running");
-    let set = tokio::time::timeout(PATIENCE, published(&client, name)).await.map_err(late)??;
+    let set = published(&client, name).await?;
     let (status, rollout) = (set.status(), &set.spec.rollout);
     let latest = promotable(&set, &options).map_err(|obstacle| format!("cannot promote {name}: {obstacle}"))?;
+    if status.progress.stable_revision == Some(latest) && options.now && status.progress.next_window.is_some() {
+        let fix = "to go outside them, unset spec.rollout.windows for the time being";
+        return Err(format!("cannot promote {name}: what waits for its windows is no new revision; {fix}").into());
+    }
     if status.progress.stable_revision == Some(latest) && !status.members().any(NodeStatus::is_outdated) {
         return output::write(&format!("{name} already runs revision {latest} everywhere\n"));
     }
@@ -62,7 +65,7 @@ pub(super) async fn run(options: Options) -> Outcome {
 
 /// The set, once its last edit has its revision. Straight after an apply, that is the one which is meant.
 async fn published(client: &Client, name: &str) -> Outcome<StaticPodSet> {
-    loop {
+    for _ in 0..MOST_LOOKS {
         let set = get_set(client, name).await?;
         let state = Workload::Set(Box::new(set.clone())).report(client).await?.state;
         if state != RolloutState::Pending && set.status().publication.publishing_since.is_none() {
@@ -70,6 +73,7 @@ async fn published(client: &Client, name: &str) -> Outcome<StaticPodSet> {
         }
         tokio::time::sleep(PACE).await;
     }
+    Err(format!("the operator has yet to act on the last edit of {name}; check that it is running").into())
 }
 
 fn promotable(set: &StaticPodSet, options: &Options) -> Result<Revision, String> {

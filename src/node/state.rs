@@ -162,7 +162,7 @@ impl NodeState {
     }
 
     /// Takes back the verdict that the last swap was healthy, which gives it a watchdog again.
-    pub(super) fn reject(&mut self, Rejection { token, cause }: &Rejection, now: BootTime) {
+    pub(super) fn reject(&mut self, Rejection { token, cause, .. }: &Rejection, now: BootTime) {
         let Some(swap) = self.swap.as_mut().filter(|swap| swap.token == *token && swap.phase == SwapPhase::Healthy)
         else {
             return;

@@ -116,6 +116,9 @@ pub struct Rejection {
     /// That of the swap, so that an order which runs late undoes no other.
     pub token: Token,
     pub cause: String,
+    /// Unlike a watchdog's fallback, this one stops a pod that serves.
+    pub permit: Permit,
+    pub etcd: EtcdPolicy,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -21,6 +21,22 @@ pub fn tail(log: &str, secrets: &[Vec<u8>], public: &str) -> String {
     text::end(&lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"), LOG_BYTES).into()
 }
 
+/// Takes out whatever looks like a key, for the log of a container whose secret files cannot be read from here.
+pub fn keys(log: &str) -> String {
+    let is_base64 = |letter: char| letter.is_ascii_alphanumeric() || "+/=".contains(letter);
+    let is_key = |word: &str| {
+        let has_several = |kind: fn(&u8) -> bool| word.bytes().filter(kind).count() >= 4;
+        let is_mixed = has_several(u8::is_ascii_uppercase) && has_several(u8::is_ascii_lowercase);
+        (word.len() >= 20 && (is_mixed || word.ends_with('=')))
+            || word.split(|letter: char| !letter.is_ascii_hexdigit()).any(|digits| digits.len() >= 32)
+    };
+    let pieces = log.split_inclusive(|letter| !is_base64(letter)).flat_map(|piece| {
+        let (word, end) = piece.split_at(piece.trim_end_matches(|letter| !is_base64(letter)).len());
+        [if is_key(word) { "[redacted]" } else { word }, end]
+    });
+    pieces.collect()
+}
+
 /// `secrets` are whole files. `public` is the pod's manifest, in which nothing is secret.
 fn redact(log: &str, secrets: &[Vec<u8>], public: &str) -> String {
     let mut search = values::Search::new(log::Log::new(log, public));

@@ -162,3 +162,13 @@ fn repetition_does_not_multiply_the_cost() {
     let file = "aaaa1111 ".repeat(20_000);
     assert_eq!(redacted(file[..16_380].trim(), &file), "[redacted]");
 }
+
+#[test]
+fn keys_are_taken_out_by_their_looks_and_paths_stay() {
+    let log = "saved /var/lib/etcd/backups/snapshot.db: BackoffLimitExceeded\n\
+               MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj\n\
+               secret: c2VjcmV0c2VjcmV0c2Vj0w==, é hex=000102030405060708090a0b0c0d0e0f";
+    let left =
+        "saved /var/lib/etcd/backups/snapshot.db: BackoffLimitExceeded\n[redacted]\nsecret: [redacted], é [redacted]";
+    assert_eq!(super::keys(log), left);
+}

@@ -64,7 +64,9 @@ impl Controls {
         };
         let is_open = Window::next(&rollout.windows, attempt.since) == Ok(None);
         assert!(
-            is_open || attempt.revision == rollout.immediate_revision,
+            is_open
+                || (attempt.revision == rollout.immediate_revision
+                    && attempt.revision > status.progress.stable_revision),
             "windows: {name} stops its pod outside them"
         );
         if attempt.revision > status.progress.stable_revision && attempt.revision != is.current_revision {

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 use static_pod_operator::api::{
-    CheckOutcome, FailureOutcome, Installation, ManagementState, Moment, NodeName, Phase, Revision, StaticPodSetStatus,
+    CheckOutcome, FailureOutcome, FallbackPolicy, Installation, ManagementState, Moment, NodeName, Phase, Revision,
+    StaticPodSetStatus,
 };
 
 use crate::edits::write_config;
@@ -256,6 +257,68 @@ fn a_healthy_pod_is_put_back_only_when_the_budget_can_spare_it() {
         sim.nodes.get_mut(&peer).unwrap().sick_until = 0;
         sim.run_for(MINUTE);
         assert_eq!(running(sim, "web"), [1, 1, 1]);
+    });
+}
+
+#[test]
+fn a_peer_that_has_just_died_keeps_a_healthy_pod_from_being_put_back() {
+    play(&["web"], "peers silent", |sim| {
+        control(sim, "web", &json!({"checks": {"after": template("fail")}}));
+        publish(sim, "web", 1);
+        sim.run_until(MINUTE, |sim| installation(sim, 0).after_check.is_some());
+        cut_power(sim, &node(sim, 2), 2 * MINUTE);
+        sim.run_for(2 * MINUTE - 1000);
+        assert_eq!((status(sim, "web").is_halted(), count(sim, "manifest restored")), (true, 0));
+        sim.run_for(4 * MINUTE);
+        assert_eq!(running(sim, "web"), [1, 1, 1]);
+    });
+}
+
+#[test]
+fn a_broken_pod_does_not_wait_for_a_canary_that_waits_for_it() {
+    play(&["web"], "NodeUpdated", |sim| {
+        let sick = node(sim, 0);
+        sim.nodes.get_mut(&sick).unwrap().sick_until = i64::MAX;
+        sim.run_for(20_000);
+        control(sim, "web", &json!({"canary": [node(sim, 2)]}));
+        publish(sim, "web", 1);
+        sim.run_until(MINUTE, |sim| {
+            sim.nodes[&sick].machine.manifests["web"].hash != installation(sim, 0).current_hash
+        });
+        sim.nodes.get_mut(&sick).unwrap().sick_until = 0;
+        sim.run_for(MINUTE);
+        assert_eq!((running(sim, "web"), reason(sim, "web", "Ready")), (vec![2, 1, 2], "AwaitingPromotion"));
+    });
+}
+
+#[test]
+fn a_set_with_a_mistyped_zone_gives_up_its_turn() {
+    play(&["db", "web"], "healthy pod replaced", |sim| {
+        control(sim, "db", &json!({"windows": [{"start": "20:00", "duration": "1h", "timeZone": "Europe/Berln"}]}));
+        publish(sim, "db", 1);
+        publish(sim, "web", 1);
+        sim.run_for(2 * MINUTE);
+        assert_eq!((running(sim, "db"), running(sim, "web")), (vec![1, 1, 1], vec![2, 2, 2]));
+        assert_eq!(reason(sim, "db", "Stalled"), "InvalidInput");
+    });
+}
+
+#[test]
+fn the_edit_that_cures_a_stranded_pod_is_never_stalled() {
+    play(&["web"], "NodeUpdated", |sim| {
+        sim.cluster.api.edit_spec("web", |spec| spec.fallback.policy = FallbackPolicy::Never);
+        write_config(&mut sim.cluster.api, "web", &Behaviour::NeverHealthy.text(0));
+        sim.run_for(3 * MINUTE);
+        assert_eq!(reason(sim, "web", "Stalled"), "RevisionFailed");
+        publish(sim, "web", 1);
+        sim.cluster.api.edit_spec("web", |spec| spec.force_redeployment_reason = "cure".into());
+        let generation = sim.cluster.api.sets.get("web").unwrap().metadata.generation;
+        sim.run_until(3 * MINUTE, |sim| {
+            let stalled = status(sim, "web").condition("Stalled").unwrap();
+            assert!(!stalled.is_true() || stalled.observed_generation != generation, "{stalled:?}");
+            status(sim, "web").condition("Ready").unwrap().is_true()
+        });
+        assert_eq!(running(sim, "web"), [3, 3, 3]);
     });
 }
 

@@ -145,10 +145,11 @@ impl Source {
             return Err(format!("Secret {name} has been edited meanwhile").into());
         }
         let annotations = json!({ROTATING: key, LAST_APPLIED: null});
-        self.edit(
-            json!({"metadata": {"resourceVersion": now.resource_version(), "annotations": annotations}, "data": data}),
-        )
-        .await
+        let metadata = json!({"resourceVersion": now.resource_version(), "annotations": annotations});
+        let Err(error) = self.edit(json!({"metadata": metadata, "data": data})).await else { return Ok(()) };
+        // If the answer to it was lost, the edit has come into conflict with itself.
+        self.secret = ask(&format!("read Secret {name}"), self.secrets.get(&name)).await?;
+        if json!(self.secret.data)[&self.field] == data[&self.field] { Ok(()) } else { Err(error) }
     }
 
     async fn edit(&mut self, change: Value) -> Outcome {

@@ -47,6 +47,8 @@ pub(crate) enum Blocker {
     Verdict,
     #[error("waits for the Node to be Ready")]
     NotReady,
+    #[error("has left the set and lost its pod, and gets no new one")]
+    Vacated,
     #[error("waits for the guards to go")]
     GuardsRemain,
     #[error("has recovered, and will be checked again")]

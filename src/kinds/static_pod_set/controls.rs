@@ -4,7 +4,7 @@ use super::blocker::Blocker;
 use super::job;
 use super::member::{Member, backoff};
 use super::state::Goal;
-use crate::api::{CheckOutcome, CheckRun, Finding, Moment, NodeName, Revision, StaticPodSet, When, Window};
+use crate::api::{CheckOutcome, CheckRun, Finding, Moment, NodeName, NodeStatus, Revision, StaticPodSet, When, Window};
 use crate::manifest::Invalid;
 
 /// A Job costs more than one of our own pods, so its back-off starts this many steps further on.
@@ -20,6 +20,13 @@ pub(super) fn may_pass_canary(set: &StaticPodSet, node: &NodeName, revision: Opt
     if is_free { Ok(()) } else { Err(Blocker::Canary) }
 }
 
+/// Whether no canary has the revision yet. One may be waiting for the budget, which only the repair of a broken pod
+/// would give it, so such a pod does not wait for the canary in turn.
+pub(super) fn is_untried(set: &StaticPodSet, revision: Revision) -> bool {
+    let has_it = |entry: &NodeStatus| entry.installation.current_revision == Some(revision);
+    !set.status().members().any(|entry| set.spec.rollout.canary.contains(&entry.node_name) && has_it(entry))
+}
+
 /// For a staged node. Only the node's own finding makes a pod broken.
 pub(super) fn is_in_window(member: &Member) -> Result<(), Blocker> {
     let (set, rollout) = (&member.seen.set, &member.seen.set.spec.rollout);
@@ -28,6 +35,7 @@ pub(super) fn is_in_window(member: &Member) -> Result<(), Blocker> {
         Some(target) => {
             // The field stays in the spec, and must not hurry a renewal or a repair months later.
             let is_hurried = rollout.immediate_revision == Some(target.revision)
+                && Some(target.revision) > set.status().progress.stable_revision
                 && member.installation.current_revision != Some(target.revision);
             member.state().finding() == Some(Finding::Serving) && !is_hurried
         }

@@ -34,6 +34,8 @@ pub struct JobView {
     pub containers: Vec<String>,
     /// The Secrets that its pod uses.
     pub secrets: BTreeSet<String>,
+    /// Whether its pod can read files of a node.
+    pub mounts_host: bool,
 }
 
 impl View for JobView {
@@ -59,6 +61,7 @@ impl View for JobView {
             ending: endings.next(),
             containers: containers.filter_map(|container| container["name"].as_str()).map(String::from).collect(),
             secrets,
+            mounts_host: items(&pod["volumes"]).any(|volume| volume["hostPath"].is_object()),
         })
     }
 

@@ -7,7 +7,7 @@
 
 use super::blocker::Blocker;
 use super::budget::{Peers, disruption_budget};
-use super::controls::{has_passed_check, is_in_window, may_pass_canary};
+use super::controls::{has_passed_check, is_in_window, is_untried, may_pass_canary};
 use super::group;
 use super::member::Member;
 use super::silence::Silences;
@@ -153,6 +153,9 @@ fn may_swap(member: &Member, members: &[Member], silences: &Silences) -> Result<
         require(!has_guards, Blocker::GuardsRemain)?;
         return has_slot(member, members);
     }
+    let has_returned =
+        seen.set.spec.management_state == ManagementState::Removed && seen.set.status().former(member.name()).is_some();
+    require(!has_returned || member.state().finding() != Some(Finding::Empty), Blocker::Vacated)?;
     if !needs_claim(member) {
         return has_passed_check(member, members);
     }
@@ -194,6 +197,7 @@ fn may_overtake(rules: Rules, member: &Member, members: &[Member]) -> Result<(),
         && matches!(member.state().finding(), Some(Finding::Serving | Finding::Broken))
         && member.installation.on_disk().desired_revision != Some(target.revision)
         && !member.installation.has_never_worked()
+        && !(member.state().finding() == Some(Finding::Broken) && is_untried(set, target.revision))
     {
         may_pass_canary(set, member.name(), Some(target.revision))?;
     }

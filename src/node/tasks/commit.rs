@@ -230,19 +230,19 @@ fn confirm(node: &Node, files: &SetFiles, permit: &Permit, new: &Manifest) -> Re
         return if is_expected { Ok(None) } else { changed("the manifest has been moved since it was staged") };
     };
     match permit {
-        Permit::Budget { peers, needed } => {
-            let ports = current.peer_ports(new);
-            let mut silent = if *needed == 0 { Vec::new() } else { missing_peers(node, peers, &ports) };
-            if peers.len().saturating_sub(silent.len()) >= *needed {
-                return Ok(None);
-            }
-            silent.truncate(MOST_SILENT_PEERS);
-            Ok(Some(Outcome::PeersSilent(silent)))
-        }
+        Permit::Budget { peers, needed } => Ok(lacks_peers(node, peers, *needed, &current.peer_ports(new))),
         Permit::Broken if !health::may_be_serving(node.host, current)? => Ok(None),
         Permit::Broken => changed("the pod has recovered, so it must wait for the budget"),
         Permit::FirstInstall | Permit::Unchanged | Permit::Removal | Permit::Release => Ok(Some(preflight::changed())),
     }
+}
+
+/// Calls the peers, and returns the outcome if too few answer.
+pub(super) fn lacks_peers(node: &Node, peers: &[Peer], needed: usize, ports: &[u16]) -> Option<Outcome> {
+    let mut silent = if needed == 0 { Vec::new() } else { missing_peers(node, peers, ports) };
+    let is_short = peers.len().saturating_sub(silent.len()) < needed;
+    silent.truncate(MOST_SILENT_PEERS);
+    is_short.then_some(Outcome::PeersSilent(silent))
 }
 
 /// The peers whose pods do not answer, except those that are known to run and are behind a firewall.

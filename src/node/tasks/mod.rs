@@ -17,6 +17,7 @@ mod survey;
 mod sync;
 mod takeover;
 mod trial;
+mod undo;
 mod upgrade_check;
 mod usher;
 mod watchdog;

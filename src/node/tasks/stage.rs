@@ -1,7 +1,7 @@
 //! Stage: write a revision's directory, check the node and mint a token. Nothing that runs is disturbed.
 
 use super::refresh::Refresh;
-use super::{ahead, eject, owner, preflight, takeover};
+use super::{ahead, eject, owner, preflight, takeover, undo};
 use crate::api::{Agreement, Finding};
 use crate::manifest::Manifest;
 use crate::node::keys::{self, Verdict};
@@ -13,8 +13,10 @@ use crate::revision::{Content, Rendered};
 /// `content` is the revision that the order's payload names, unless the node is to use its own copy.
 pub fn stage(node: &Node, order: &Stage, content: Option<&Content>) -> Result<Report, Error> {
     let mut files = SetFiles::open(node)?;
-    if let Some(rejection) = &order.rejection {
-        files.state.reject(rejection, node.host.now());
+    if let Some(rejection) = &order.rejection
+        && let Some(outcome) = undo::undo(node, &mut files, rejection)?
+    {
+        return files.decline(outcome);
     }
     let mut report = attempt(node, &mut files, order, content)?;
     if order.payload.as_ref().is_some_and(|payload| payload.etcd.protects()) {

@@ -29,7 +29,9 @@ fn every_command_that_is_started_during_a_restart_finishes_after_it() {
     ];
     let mut running = commands.each_ref().map(|(words, ..)| start(&lab, words));
     let impatient = start(&lab, "status web --retry-for 0").end();
-    running.iter_mut().for_each(|run| run.until_it_says("the API server is away"));
+    for run in &mut running {
+        run.until_it_says("the API server is away");
+    }
     lab.cluster.start_api_server().unwrap();
     assert!(impatient.code == 1 && impatient.all.contains("cannot read web"), "{}", impatient.all);
     for (run, (_, code, words)) in running.into_iter().zip(commands) {

@@ -102,6 +102,9 @@ fn checks_gate_each_node_once_and_a_failed_one_puts_it_back() {
 
     set.edit(json!({"rollout": {"canary": null, "checks": {"before": {"spec": {"template": {"spec": {"containers": [{"name": "${{ vars.x }}"}]}}}}}}, "forceRedeploymentReason": "again"}));
     assert_mentions(&set.until_says("Stalled", "spec.rollout.checks.before"), &["vars.x"]);
+    let refused = json!({"spec": {"template": {"spec": {"containers": [{"name": "No Name", "image": "check:1"}]}}}});
+    set.edit(json!({"rollout": {"deadlineSeconds": 10, "checks": {"before": refused}}}));
+    assert_mentions(&set.until_says("NodeInstallerDegraded", "could not start"), &["No Name"]);
     set.edit(json!({"rollout": {"checks": null}}));
     set.settle(3);
     eventually("the last Job to go", || items(lab.get(&jobs(&lab))).is_empty());

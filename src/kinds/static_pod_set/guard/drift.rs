@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::post::Post;
 use super::{Plan, expiry, resident};
-use crate::api::conditions::{DRIFT_DEGRADED, urgent};
+use crate::api::conditions::{DRIFT_DEGRADED, REPAIRING, SKIPPED, urgent};
 use crate::api::labels::Role;
 use crate::api::{Certificates, Drift, Guarding, ManagementState, Moment, NodeName, NodeStatus};
 use crate::kinds::static_pod_set::member::drift_since;
@@ -93,8 +93,12 @@ pub(super) fn condition(seen: &SetSnapshot, plan: &mut Plan) {
         seen.set.status().members().any(|entry| entry.node_name == *node && entry.installation.attempt.is_some())
     };
     let drifted = drifted.filter(|(node, drift)| !drift.mends || !is_in_hand(node));
-    let problem = |(node, drift): (_, &Drift)| match () {
-        () if drift.passes(seen.set.spec.drift) => ("Repairing", format!("{node}: {}", drift.message)),
+    let spec = &seen.set.spec;
+    let problem = |(node, drift): (&NodeName, &Drift)| match () {
+        () if spec.rollout.skip_nodes.contains(node) => (SKIPPED, format!("{node}: {}", drift.message)),
+        () if drift.passes(spec.drift) || drift.is_mended_by(&spec.merged_manifests) => {
+            (REPAIRING, format!("{node}: {}", drift.message))
+        }
         () if drift.manifest.is_some() => {
             let advice =
                 Drift::advice(seen.set.name(), seen.set.spec.overlay.is_some(), drift.repairable && !drift.downgrades);

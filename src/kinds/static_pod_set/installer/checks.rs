@@ -4,14 +4,14 @@
 //! the node stays claimed, and nothing takes it for updated, until that has passed.
 
 use super::machine::{Event, apply};
-use super::{Member, Plan};
+use super::{Member, Plan, reports};
 use crate::api::{CheckOutcome, CheckRun, ManagementState, Revision, When};
 use crate::kinds::static_pod_set::blocker::Blocker;
 use crate::kinds::static_pod_set::budget::Peers;
 use crate::kinds::static_pod_set::job;
 use crate::kinds::static_pod_set::objects::fresh_id;
 use crate::kinds::static_pod_set::state::{Goal, State};
-use crate::protocol::{Failure, Rejection, Report, Standing};
+use crate::protocol::{Failure, Outcome, Permit, Rejection, Report, Standing};
 
 fn begin(member: &mut Member, when: When, revision: Revision, attempt: &str) {
     let (set, node) = (&member.seen.set, member.name());
@@ -69,7 +69,7 @@ pub(super) fn holds_back(members: &mut [Member], index: usize, report: &Report, 
     let run = installation.after_check.as_ref().filter(|run| run.attempt.as_deref() == Some(token.as_str()));
     match run.map(|run| run.outcome) {
         Some(CheckOutcome::Passed) => return false,
-        Some(CheckOutcome::Failed) => return undo(members, index, target.revision, plan),
+        Some(CheckOutcome::Failed) => return undo(members, index, (target.revision, &report.outcome), plan),
         Some(CheckOutcome::Running) => {}
         None => begin(member, When::After, target.revision, token.as_str()),
     }
@@ -78,7 +78,7 @@ pub(super) fn holds_back(members: &mut [Member], index: usize, report: &Report, 
 }
 
 /// Unlike any other fallback, this one stops a pod that serves, and a peer may have gone since the swap.
-fn undo(members: &mut [Member], index: usize, revision: Revision, plan: &mut Plan) -> bool {
+fn undo(members: &mut [Member], index: usize, (revision, outcome): (Revision, &Outcome), plan: &mut Plan) -> bool {
     let (seen, name) = (members[index].seen, members[index].name());
     let set = &seen.set;
     plan.set.halted_revision = plan.set.halted_revision.max(Some(revision));
@@ -88,8 +88,14 @@ fn undo(members: &mut [Member], index: usize, revision: Revision, plan: &mut Pla
     let member = &mut members[index];
     match peers {
         _ if set.management_state() == ManagementState::Unmanaged => {}
+        // The node has looked for itself, and will not. It keeps its claim, and is told again.
+        Ok(_) if is_undoing(member) && matches!(outcome, Outcome::PeersSilent(_) | Outcome::Refused { .. }) => {
+            reports::end_phase(member, reports::answer(outcome.clone()), None, plan);
+        }
         Ok(peers) => {
-            peers.into_iter().for_each(|check| plan.confirm(check));
+            if let Some(check) = peers {
+                plan.confirm(check);
+            }
             member.installation.after_check.iter_mut().for_each(|run| run.undoing = true);
             // Staging is what carries the order.
             apply(member, Event::Cancel);
@@ -101,10 +107,15 @@ fn undo(members: &mut [Member], index: usize, revision: Revision, plan: &mut Pla
     true
 }
 
+pub(super) fn is_undoing(member: &Member) -> bool {
+    member.installation.open_check(When::After).is_some_and(|run| run.undoing)
+}
+
 /// What a stage pod is to tell the node, while it has a swap to undo.
-pub(super) fn rejection(member: &Member) -> Option<Rejection> {
+pub(super) fn rejection(member: &Member, permit: impl FnOnce() -> Permit) -> Option<Rejection> {
     let run = member.installation.after_check.as_ref().filter(|run| run.undoing)?;
-    Some(Rejection { token: run.attempt.as_deref()?.into(), cause: failure(When::After, run) })
+    let (token, cause) = (run.attempt.as_deref()?.into(), failure(When::After, run));
+    Some(Rejection { token, cause, permit: permit(), etcd: member.seen.set.spec.etcd })
 }
 
 fn failure(when: When, run: &CheckRun) -> String {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use super::{Member, Plan, checks, etcd, pods, progress};
 use crate::api::conditions::{
     AS_EXPECTED, FALLBACK_DEGRADED, INSTALLER_CONTROLLER_DEGRADED, NODE_INSTALLER_DEGRADED, NODE_INSTALLER_PROGRESSING,
-    NODE_INSTALLER_UPGRADEABLE, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
+    NODE_INSTALLER_UPGRADEABLE, REPAIRING, SKIPPED, STATIC_PODS_AVAILABLE, STATIC_PODS_DEGRADED, urgent,
 };
 use crate::api::{
-    ConditionStatus, FailureOutcome, ManagementState, Prerequisite, Refusal, Revision, SetbackReason, When, Window,
+    ConditionStatus, FailureOutcome, ManagementState, Prerequisite, Revision, SetbackReason, When, Window,
 };
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
@@ -144,10 +144,7 @@ fn stuck(member: &Member, plan: &mut Plan) -> Option<(&'static str, String)> {
     if let Some(setback) = state.setback().filter(|_| !matches!(state, State::Staged { .. })) {
         let line = format!("{name}: {}", setback.message);
         match &setback.reason {
-            reason if reason.is_preflight() => return Some((urgent::NODE_REFUSED, line)),
-            SetbackReason::Refused(Refusal::WatchdogNotStarted | Refusal::EtcdUnreachable) => {
-                return Some((urgent::NODE_REFUSED, line));
-            }
+            reason if reason.needs_person() => return Some((urgent::NODE_REFUSED, line)),
             SetbackReason::PodLost | SetbackReason::PodFailed if setback.count >= LOSSES_WORTH_TELLING => {
                 return Some(("InstallerPodFailed", line));
             }
@@ -226,9 +223,16 @@ fn failures(members: &[&Member], plan: &Plan) -> Problems {
             let what =
                 installation.last_failed_revision.map_or("the pod".into(), |revision| format!("revision {revision}"));
             let message = installation.last_failed_message.as_deref().unwrap_or_default();
-            problems.push((urgent::REVISION_FAILED, format!("{what} failed on {}. {message}", member.name())));
+            let reason = match () {
+                () if member.seen.set.spec.rollout.skip_nodes.contains(member.name()) => SKIPPED,
+                // Or the very edit that cures it would count as stalled.
+                () if member.entry.is_outdated() => REPAIRING,
+                () => urgent::REVISION_FAILED,
+            };
+            problems.push((reason, format!("{what} failed on {}. {message}", member.name())));
         }
     }
+    problems.sort_by_key(|(reason, _)| *reason != urgent::REVISION_FAILED);
     if let Some(halted) = halted {
         let advice = "correct or revert the change, set spec.rollout.pinnedRevision, or change spec.forceRedeploymentReason to try again";
         problems.insert(0, (urgent::REVISION_FAILED, format!("revision {halted} is halted; {advice}")));

@@ -104,8 +104,7 @@ fn needs_certificates(member: &Member, plan: &mut Plan) -> bool {
 fn is_to_be_repaired(member: &Member) -> bool {
     let spec = &member.seen.set.spec;
     drift_since(member.entry, &member.installation).is_some_and(|drift| {
-        let is_merged = drift.manifest.as_ref().is_some_and(|file| spec.merged_manifests.contains(file));
-        drift.repairable && (spec.drift == DriftPolicy::Repair || is_merged)
+        drift.repairable && (spec.drift == DriftPolicy::Repair || drift.is_mended_by(&spec.merged_manifests))
     })
 }
 
@@ -130,6 +129,14 @@ fn correction(member: &Member, plan: &mut Plan) -> Option<Event> {
         State::Pulling { inherited: true, .. } => {
             let pull = member.pod().filter(|pod| pod.trouble.is_some())?;
             plan.is_due(pull.created + INHERITED_PULL_LIMIT).then(redirection)
+        }
+        // The edit may be the cure, so the refusal must not pass for an answer to it.
+        State::Staging { .. } | State::Pulling { .. } | State::Waiting { .. }
+            if member.seen.set.status().progress.reported_generation != member.seen.set.metadata.generation
+                && work.setback.as_ref().is_some_and(|setback| setback.reason.needs_person())
+                && work.silence.is_none() =>
+        {
+            Some(redirection())
         }
         State::Waiting { .. } => plan.is_due(member.retry_at()).then_some(Event::Restage),
         _ => None,

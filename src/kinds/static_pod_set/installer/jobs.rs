@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use super::{InstallerMemory, Member, Plan};
 use crate::api::labels::Role;
-use crate::api::{CheckOutcome, CheckRun, Moment, When};
-use crate::common::revisions::input_query;
+use crate::api::{CheckOutcome, CheckRun, Moment, Revision, When};
+use crate::common::revisions::{RevisionContent, input_query};
 use crate::engine::{Filter, Form, Query};
 use crate::kinds::static_pod_set::job::{self, JOBS, JobView, Log};
 use crate::kinds::static_pod_set::objects::MESSAGE_BYTES;
 use crate::kinds::static_pod_set::{PodView, SetSnapshot};
-use crate::revision::Input;
+use crate::revision::{Input, Recipe};
 use crate::{redact, text};
 
 /// What a Job's own controller gets to enforce the Job's own deadline.
@@ -36,15 +36,25 @@ pub(super) fn poll(member: &mut Member, memory: &InstallerMemory, plan: &mut Pla
     let seen = member.seen;
     for when in When::BOTH {
         let Some(run) = member.installation.check_mut(when).as_mut() else { continue };
-        let Some(job) = seen.jobs.get(&run.job).filter(|_| run.outcome == CheckOutcome::Running) else { continue };
-        let is_own = |pod: &&PodView| pod.name.starts_with(&job.name);
+        if run.outcome != CheckOutcome::Running {
+            continue;
+        }
+        let job = seen.jobs.get(&run.job).map(AsRef::as_ref);
+        let is_own = |pod: &&PodView| pod.name.starts_with(&run.job);
         let pod = seen.pods_with(Role::Job).filter(is_own).max_by_key(|pod| pod.created);
-        let Some(ending) = ending(seen, job, pod, plan) else { continue };
-        let log = match (pod, memory.logs.0.get(&job.name)) {
+        let ending = if let Some(job) = job { ending(seen, job, pod, plan) } else { refusal(seen, run, plan).map(Err) };
+        let Some(ending) = ending else { continue };
+        let log = match (job.zip(pod), memory.logs.0.get(&run.job)) {
             (None, _) => "",
             (_, Some((log, _))) => log,
-            (Some(pod), None) => {
-                read_log(seen, job, pod, plan);
+            (Some((job, pod)), None) => {
+                read_log(
+                    seen,
+                    job,
+                    pod,
+                    member.entry.installation.current_revision.into_iter().chain([run.revision]),
+                    plan,
+                );
                 continue;
             }
         };
@@ -59,11 +69,18 @@ pub(super) fn poll(member: &mut Member, memory: &InstallerMemory, plan: &mut Pla
             Err(why) => {
                 (run.outcome, run.message) = (CheckOutcome::Failed, text::clip(&text::printable(&why), room));
                 if run.count == 1 {
-                    plan.warning("CheckFailed", &format!("{what} has failed: Job {} {why}", job.name));
+                    plan.warning("CheckFailed", &format!("{what} has failed: Job {} {why}", run.job));
                 }
             }
         }
     }
+}
+
+/// Why the Job could not be made, once that has lasted as long as the Job might have run.
+fn refusal(seen: &SetSnapshot, run: &CheckRun, plan: &mut Plan) -> Option<String> {
+    let obstacle = plan.obstacle.filter(|obstacle| obstacle.message.contains(&run.job))?;
+    let is_late = plan.is_due(run.time + Duration::from_secs(seen.set.spec.rollout.deadline_seconds.into()));
+    is_late.then(|| format!("could not start: {}", obstacle.message))
 }
 
 /// The deadline is kept here, since the set may be the very controller manager that would keep a Job's.
@@ -83,19 +100,32 @@ fn ending(seen: &SetSnapshot, job: &JobView, pod: Option<&PodView>, plan: &mut P
     }
 }
 
-/// The Secrets are read with it, so that nothing but the redacted text is kept.
-fn read_log(seen: &SetSnapshot, job: &JobView, pod: &PodView, plan: &mut Plan) {
+/// The Secrets are read with it, so that nothing but the redacted text is kept. The pod may serve the values that they
+/// had in one of `revisions`.
+fn read_log(
+    seen: &SetSnapshot,
+    job: &JobView,
+    pod: &PodView,
+    revisions: impl Iterator<Item = Revision>,
+    plan: &mut Plan,
+) {
     let namespace = seen.set.operand_namespace();
     let log = |container: &String| {
         let filter = Filter::Log { pod: pod.name.clone(), container: container.clone() };
         Query::new::<Log>("v1", "Pod", Form::Whole).within(Some(namespace)).only(filter)
     };
     let secrets = job.hidden(&seen.set).into_iter().map(|secret| input_query::<Input>(namespace, &secret));
-    let (queries, job) = (job.containers.iter().map(log).chain(secrets).collect(), job.clone());
+    let recipe = Recipe::from(&*seen.set);
+    let revisions = revisions.map(|number| input_query::<RevisionContent>(namespace, &recipe.revision_secret(number)));
+    let (queries, job) = (job.containers.iter().map(log).chain(secrets).chain(revisions).collect(), job.clone());
     plan.look("read the log of a check", queries, move |memory, (found, now)| {
-        let secrets: Vec<Vec<u8>> = found.all::<Input>().flat_map(|secret| secret.data.values().cloned()).collect();
+        let mut secrets: Vec<Vec<u8>> = found.all::<Input>().flat_map(|secret| secret.data.values().cloned()).collect();
+        let files = found.all::<RevisionContent>().flat_map(|it| it.0.iter()).flat_map(|content| content.files());
+        secrets.extend(files.filter(|(file, _)| file.secret).map(|(_, bytes)| bytes.to_vec()));
         let tail = |container: &String| {
-            let tail = Some(redact::tail(&found.get::<Log>(container)?.0, &secrets, "")).filter(|it| !it.is_empty())?;
+            let log = &found.get::<Log>(container)?.0;
+            let log = if job.mounts_host { &redact::keys(log) } else { log };
+            let tail = Some(redact::tail(log, &secrets, "")).filter(|it| !it.is_empty())?;
             Some(if job.containers.len() > 1 { format!("[{container}]\n{tail}") } else { tail })
         };
         memory.logs.insert(&job.name, job.containers.iter().filter_map(tail).collect::<Vec<_>>().join("\n"), now);

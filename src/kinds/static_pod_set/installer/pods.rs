@@ -53,7 +53,10 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
                 Some(target) => Some(payload(member, node, work, target)?),
                 None => None,
             };
-            Task::Stage(Stage { attempt: work.id.clone(), payload, rejection: checks::rejection(member) }.into())
+            let permit = || Silences::new(seen, &memory.leases, members).permit(members, work);
+            Task::Stage(
+                Stage { attempt: work.id.clone(), payload, rejection: checks::rejection(member, permit) }.into(),
+            )
         }
         State::Pulling { work, .. } => {
             let manifest = manifest(member, seen.content(work.goal.target()?.revision)?);

@@ -5,6 +5,7 @@ use crate::api::ManagementState;
 use crate::api::conditions::{AS_EXPECTED, NODE_INSTALLER_PROGRESSING, NODE_INSTALLER_UPGRADEABLE, done};
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::controls::may_pass_canary;
 use crate::kinds::static_pod_set::start::{Start, may_start};
 use crate::kubeadm::Component;
 use crate::text;
@@ -32,8 +33,13 @@ pub(super) fn report(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
     let is_carrying = Component::of(set).is_some()
         && plan.set.stable_revision == latest
         && status.carriage.carried_revision != latest;
-    let unguarded: Vec<String> =
+    let mut awaited: Vec<String> =
         members.iter().filter(|member| guards::is_awaited(member, plan)).map(|member| guards::line(member)).collect();
+    if set.spec.management_state == ManagementState::Removed && active.is_empty() && behind.is_empty() {
+        awaited.extend(
+            status.absentees().map(|former| format!("{} has left the set, and is yet to be cleared", former.node_name)),
+        );
+    }
     let said = |reason: &'static str, advice: &str| Some((reason, advice.to_owned()));
     let rest = match state {
         ManagementState::Unmanaged => Blocker::Unmanaged.rest(set.name()),
@@ -42,12 +48,12 @@ pub(super) fn report(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
             said("Blocked", "see RevisionControllerDegraded")
         }
         _ if !active.is_empty() => {
-            standstill(&active).filter(|_| unguarded.is_empty()).and_then(|it| it.rest(set.name()))
+            standstill(&active).filter(|_| awaited.is_empty()).and_then(|it| it.rest(set.name()))
         }
         ManagementState::Removed => said(done::REMOVED, "").filter(|_| absentees == 0),
         _ if blocker == Some(Blocker::Halted) => held,
         _ if members.is_empty() => said("NoNodes", ""),
-        _ if is_carrying || !unguarded.is_empty() => None,
+        _ if is_carrying || !awaited.is_empty() => None,
         _ if behind.is_empty() => said(done::NODES, ""),
         _ if held.is_some() => held,
         _ if status.publication.blocked => said("Blocked", "see RevisionControllerDegraded"),
@@ -66,7 +72,7 @@ pub(super) fn report(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
         None if is_carrying && active.is_empty() => {
             ("RollingOut", format!("{count}; updating kubeadm's configuration"))
         }
-        None if active.is_empty() => ("RollingOut", text::list([count].into_iter().chain(unguarded), "; ", 6)),
+        None if active.is_empty() => ("RollingOut", text::list([count].into_iter().chain(awaited), "; ", 6)),
         None => ("RollingOut", text::list([count].into_iter().chain(activity::lines(members, &active, plan)), "; ", 6)),
     };
     plan.condition(NODE_INSTALLER_PROGRESSING, rest.is_none(), reason, &message);
@@ -98,7 +104,17 @@ fn brake(seen: &SetSnapshot, members: &[&Member], behind: &[&Member], plan: &Pla
 
 /// What the staged nodes wait for, if nothing will move until that comes.
 fn standstill<'a>(active: &[&'a Member]) -> Option<&'a Blocker> {
-    let blockers: Vec<&Blocker> = active.iter().map(|member| member.blocker.as_ref()).collect::<Option<_>>()?;
+    let blocker = |member: &&'a Member| {
+        let (set, revision) = (&member.seen.set, member.entry.desire.desired_revision);
+        match member.blocker.as_ref()? {
+            // The canary has made the first of a key's two passes, and itself keeps the others from making theirs.
+            Blocker::Keys(peers) if peers.iter().any(|peer| may_pass_canary(set, peer, revision).is_err()) => {
+                Some(&Blocker::Canary)
+            }
+            blocker => Some(blocker),
+        }
+    };
+    let blockers: Vec<&Blocker> = active.iter().map(blocker).collect::<Option<_>>()?;
     let is_lasting =
         |blocker: &Blocker| matches!(blocker, Blocker::Window(_) | Blocker::Canary | Blocker::InvalidControl);
     let lasting = blockers.iter().copied().filter(|blocker| is_lasting(blocker));

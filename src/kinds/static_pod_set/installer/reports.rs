@@ -108,7 +108,7 @@ fn refusal(ending: &Ending, is_trial: bool) -> Option<PodResult> {
     Some(PodResult::Failed { reason: SetbackReason::Refused(reason), message })
 }
 
-fn answer(outcome: Outcome) -> PodResult {
+pub(super) fn answer(outcome: Outcome) -> PodResult {
     match outcome {
         Outcome::Staged { token, finding, calls_kubelets } => {
             PodResult::Staged(Ticket { token, finding, calls_kubelets })
@@ -134,7 +134,7 @@ fn lost(message: &str) -> PodResult {
     PodResult::Failed { reason: SetbackReason::PodLost, message: message.into() }
 }
 
-fn end_phase(member: &mut Member, mut answer: PodResult, standing: Option<Standing>, plan: &mut Plan) {
+pub(super) fn end_phase(member: &mut Member, mut answer: PodResult, standing: Option<Standing>, plan: &mut Plan) {
     // An event has room for the whole of a message that the entry may not.
     let mut whole = None;
     if let PodResult::Failed { message, .. } | PodResult::PeersSilent { message, .. } = &mut answer {

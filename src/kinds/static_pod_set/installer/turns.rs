@@ -66,6 +66,9 @@ pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [
         }
         apply(member, event);
     }
+    for member in members.iter().filter(|member| super::checks::is_undoing(member)) {
+        listen(member, members, &Silences::new(seen, &memory.leases, members), plan);
+    }
     let opening =
         |member: &Member| if let Some(Blocker::Window(opening)) = &member.blocker { Some(opening.time) } else { None };
     plan.set.next_window = members.iter().find_map(opening);
@@ -83,13 +86,7 @@ fn judge(member: &Member, members: &[Member], memory: &InstallerMemory, plan: &m
     let silences = &Silences::new(member.seen, &memory.leases, members);
     let verdict = may_start(rules(member.seen, plan), member.entry, Start::Swap { member, members, silences });
     match verdict {
-        Err(Blocker::SilentPeers(_)) => {
-            let peers = members.iter().filter(|peer| peer.name() != member.name() && peer.is_available());
-            let (leases, due) = silences.leases(peers.map(Member::name));
-            if plan.is_due(due) {
-                Leases::read(plan, leases, |memory| &mut memory.leases);
-            }
-        }
+        Err(Blocker::SilentPeers(_)) => listen(member, members, silences, plan),
         Err(Blocker::BackOff(_)) => _ = plan.is_due(member.retry_at()),
         // A timer does not follow a clock that is set, or a host that is suspended.
         Err(Blocker::Window(ref opening)) => _ = plan.is_due(opening.time.min(member.seen.now + LONGEST_WAIT)),
@@ -99,6 +96,15 @@ fn judge(member: &Member, members: &[Member], memory: &InstallerMemory, plan: &m
         _ => {}
     }
     verdict
+}
+
+/// Reads the Leases of the peers that have been silent.
+fn listen(member: &Member, members: &[Member], silences: &Silences, plan: &mut Plan) {
+    let peers = members.iter().filter(|peer| peer.name() != member.name() && peer.is_available());
+    let (leases, due) = silences.leases(peers.map(Member::name));
+    if !leases.is_empty() && plan.is_due(due) {
+        Leases::read(plan, leases, |memory| &mut memory.leases);
+    }
 }
 
 /// Reads the Leases that a staged node needs. Doing so during the swap before its own saves it the wait.

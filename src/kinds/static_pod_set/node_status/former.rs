@@ -52,14 +52,29 @@ pub(super) fn list(seen: &SetSnapshot, has_left: impl Fn(&NodeView) -> bool, pla
     plan.set.former_members = seen.nodes.values().filter_map(|node| of_node(node)).take(MOST_NODES).collect();
 }
 
+/// Whether a node that has left is to be cleared here, and not as a member. A set that leaves its pods would otherwise
+/// put one on a node that has lost it.
+pub(super) fn is_cleared_apart(seen: &SetSnapshot, node: &NodeView) -> bool {
+    let (set, has_pod) = (&seen.set, seen.pods_with(Role::Operand).any(|pod| pod.node == node.name));
+    let is_leaving_pods = set.spec.management_state == ManagementState::Removed && set.leaves_pods();
+    set.spec.remove_from.contains(&node.name)
+        || (is_leaving_pods && node.ready && !has_pod && seen.visibility == Visibility::Visible)
+}
+
+/// Whether it comes back for the set's removal. Where that is a rollout, it goes last, so as to hold up no other.
+pub(super) fn returns(seen: &SetSnapshot, node: &NodeView) -> bool {
+    seen.set.spec.management_state == ManagementState::Removed
+        && !is_cleared_apart(seen, node)
+        && (!seen.set.leaves_pods() || seen.set.are_members_left())
+}
+
 /// Carries out `spec.removeFrom`, and returns what has gone wrong with it. These nodes are in no budget any more.
 pub(super) fn remove(seen: &SetSnapshot, plan: &mut Plan) -> Vec<(&'static str, String)> {
     let (set, mut formers) = (&seen.set, std::mem::take(&mut plan.set.former_members));
     let may_touch = seen.visibility == Visibility::Visible && set.management_state() != ManagementState::Unmanaged;
     for former in formers.iter_mut().filter(|former| may_touch && !former.is_cleared()) {
         let Some(node) = seen.nodes.get(&former.node_name) else { continue };
-        let is_wanted = set.spec.remove_from.contains(&node.name)
-            && set.spec.management_state == ManagementState::Managed
+        let is_wanted = is_cleared_apart(seen, node)
             && !set.spec.node_selector.matches(&node.labels)
             && !set.status().members().any(|entry| entry.node_name == node.name);
         former.removal = step(seen, former, node, is_wanted, plan);
@@ -119,11 +134,12 @@ fn outcome(ending: &Ending) -> Result<Outcome, String> {
 
 fn task(seen: &SetSnapshot, former: &FormerMember) -> Task {
     let Removal { id, token, .. } = former.removal.clone().unwrap_or_default();
+    let is_left = seen.set.leaves_pods() && !seen.set.spec.remove_from.contains(&former.node_name);
     match token {
         None => Task::Stage(Stage { attempt: id.unwrap_or_default(), payload: None, rejection: None }.into()),
         Some(token) => Task::Commit(Commit {
             token,
-            permit: Permit::Removal,
+            permit: if is_left { Permit::Release } else { Permit::Removal },
             gate: health_gate(seen),
             renews: false,
             most_pods: None,

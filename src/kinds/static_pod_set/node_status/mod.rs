@@ -35,6 +35,18 @@ impl Reconciler for NodeStatusReconciler {
         for entry in status.members() {
             let name = &entry.node_name;
             match seen.node_of(entry) {
+                // It has come back for the removal, and turns out to have no pod.
+                Some(node)
+                    if is_removed
+                        && status.former(name).is_some()
+                        && !is_selected(node)
+                        && !entry.installation.is_claimed()
+                        && !entry.installation.removed
+                        && entry.installation.on_disk().desired_hash.is_none()
+                        && former::is_cleared_apart(seen, node) =>
+                {
+                    plan.nodes.remove(name);
+                }
                 // A swap that has begun still counts against the budget, selected or not.
                 Some(node) if is_frozen || is_removed || is_selected(node) || entry.installation.is_claimed() => {
                     plan.nodes.insert(name.clone(), membership(node));
@@ -62,7 +74,9 @@ impl Reconciler for NodeStatusReconciler {
             plan.set.former_members.iter().map(|former| (former.node_name.clone(), former.clone())).collect();
         let may_join = |node: &NodeView| match formers.get(&node.name) {
             Some(former) if removal_pod(&seen.set, former).is_some() => false,
-            former => is_selected(node) || (is_removed && former.is_some_and(|former| !former.is_cleared())),
+            former => {
+                is_selected(node) || former.is_some_and(|former| !former.is_cleared() && former::returns(seen, node))
+            }
         };
         for node in seen.nodes.values().filter(|node| may_join(node) && !listed.contains(&node.name)).take(room) {
             plan.nodes.insert(node.name.clone(), membership(node));

@@ -9,6 +9,7 @@ use crate::common::NodeView;
 use crate::engine::Plan;
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
+use crate::kinds::static_pod_set::controls::is_untried;
 use crate::kinds::static_pod_set::owner::has_owner;
 use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
 use crate::revision::Content;
@@ -60,6 +61,7 @@ pub(crate) fn assign(
             {
                 Some(latest)
             }
+            Err(Blocker::Canary) if !is_new && is_untried(&seen.set, latest) && is_down(seen, entry) => Some(latest),
             // What the owner has written anew is no revision.
             Err(_) => newcomers.filter(|_| is_new || (has_owner(&seen.set) && kept.desired_revision.is_none())),
         };
@@ -116,6 +118,12 @@ fn has_pod_to_meet(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
         && seen.pods_with(Role::Operand).any(|mirror| mirror.node == entry.node_name)
 }
 
+/// As far as the API shows. Only its node can confirm it.
+fn is_down(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
+    let mirror = || seen.pods_with(Role::Operand).find(|pod| pod.node == entry.node_name).map(|pod| pod.ready);
+    entry.guarding.guard.as_ref().and_then(|guard| guard.ready).or_else(mirror) != Some(true)
+}
+
 /// The nodes that `maxUpdated` has room for.
 fn within_cap(seen: &SetSnapshot, latest: Revision) -> BTreeSet<&NodeName> {
     let rollout = &seen.set.spec.rollout;
@@ -126,11 +134,7 @@ fn within_cap(seen: &SetSnapshot, latest: Revision) -> BTreeSet<&NodeName> {
     let mut entries: Vec<&NodeStatus> = seen.set.status().members().collect();
     entries.retain(|entry| has_it(entry) || !rollout.skip_nodes.contains(&entry.node_name));
     // A canary stays the same node. A dead node makes a poor one, and a healthy one would wait for a broken one.
-    let is_failing = |entry: &NodeStatus| {
-        let mirror = || seen.pods_with(Role::Operand).find(|pod| pod.node == entry.node_name).map(|pod| pod.ready);
-        rollout.max_updated.is_some()
-            && entry.guarding.guard.as_ref().and_then(|guard| guard.ready).or_else(mirror) != Some(true)
-    };
+    let is_failing = |entry: &NodeStatus| rollout.max_updated.is_some() && is_down(seen, entry);
     entries.sort_by_key(|entry| {
         (
             !has_it(entry),
