@@ -2,7 +2,6 @@
 
 use super::SetSnapshot;
 use super::start::{Rules, Start, may_start};
-use crate::api::conditions::NODE_INSTALLER_PROGRESSING;
 use crate::api::{CheckOutcome, Finding, Installation, ManagementState, NodeStatus, Phase, StaticPodSet, When};
 use crate::kubeadm::Component;
 
@@ -65,10 +64,8 @@ fn is_rolling(set: &StaticPodSet, bond: Option<Bond>) -> bool {
             && (bond == Some(Bond::Named)
                 || !is_stuck(&entry.installation) && entry.membership.node_ready == Some(true))
     };
-    let progress = status.condition(NODE_INSTALLER_PROGRESSING);
-    let is_at_rest = progress.is_some_and(|it| ["Blocked", "AwaitingPromotion"].contains(&it.reason.as_str()));
     set.management_state() == ManagementState::Managed
-        && !is_at_rest
+        && !status.progress.resting
         && rules.may_spread(status.publication.latest_available_revision).is_ok()
         && status.progress.next_window.is_none()
         && (bond == Some(Bond::Named) || could_spare_one(set))

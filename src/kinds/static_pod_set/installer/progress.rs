@@ -28,6 +28,7 @@ pub(super) fn report(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
         }
         (_, None) => "there is no revision yet".into(),
     };
+    plan.set.resting = standstill(&active).is_some();
     let blocker = brake(seen, members, &behind, plan);
     let held = blocker.as_ref().and_then(|blocker| blocker.rest(set.name()));
     let is_carrying = Component::of(set).is_some()
