@@ -1,7 +1,7 @@
 # The demo and the tests share one quick build. Whatever ships or is measured is built like the image.
 ifeq ($(origin PROFILE),undefined)
 PROFILE = dist
-demo test test-full test-build: PROFILE = quick
+demo test test-full test-versions test-build: PROFILE = quick
 endif
 KEEP ?=
 ARGS ?=
@@ -19,10 +19,10 @@ ANY_TESTBED = $(firstword $(wildcard $(BIN)/testbed $(CARGO_TARGET_DIR)/$(HOST)/
 # every target share one build of the dependencies.
 CARGO_FLAGS = --workspace --profile $(PROFILE)
 
-.PHONY: help build image demo bench down test test-full test-build lint crds alerts chart
+.PHONY: help build image demo bench down test test-full test-versions test-build lint crds alerts chart
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
 	@echo '  PROFILE=dev builds faster than the defaults: quick for the demo and the tests, and dist for the rest.'
 
 build: ## Build the operator and the test cluster's command
@@ -55,6 +55,12 @@ test-full: ## Run the long tests too, and more seeds; ARGS='-- --ignored' runs o
 	@scripts/setup build cluster test
 	@scripts/build-released
 	LONG_TESTS=1 scripts/test $(PROFILE) $(ARGS)
+	$(if $(ARGS),,scripts/test-versions $(PROFILE))
+	$(if $(ARGS),,scripts/check-package --install)
+
+test-versions: ## Run the main tests on each older Kubernetes; ARGS names versions, such as v1.30.14
+	@scripts/setup build cluster test
+	scripts/test-versions $(PROFILE) $(ARGS)
 
 test-build: ## Build the tests without running them
 	@scripts/setup build

@@ -25,6 +25,7 @@ jobs:
         - {name: lint, command: make lint && target/tools/bin/cargo-deny check advisories}
         - {name: test, command: SIMULATOR_SEEDS=2000 make test}
         - {name: long, command: "make test-full ARGS='-- --ignored'"}
+        - {name: versions, command: make test-versions}
         - {name: install, command: scripts/check-package --install}
     steps:
     - uses: actions/checkout@v5

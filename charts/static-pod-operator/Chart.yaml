@@ -5,4 +5,5 @@ type: application
 # Both follow Cargo.toml.
 version: 0.1.0
 appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"
 keywords: [operator, static-pod, control-plane]

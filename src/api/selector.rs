@@ -83,6 +83,7 @@ impl InvalidSelector {
     }
 }
 
+const NEEDS: &str = "This operator needs Kubernetes 1.30 or later.";
 const KEY_FIX: &str = "write up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end, after an \
                        optional prefix such as example.com/";
 const VALUE_FIX: &str = "write up to 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
@@ -114,7 +115,8 @@ pub(super) fn add_rules(selector: &mut Value) {
     for (field, (rule, message)) in [("matchLabels", keys), ("matchExpressions", lists)] {
         selector["properties"][field]["x-kubernetes-validations"] = json!([{
             // Older API servers run every rule for a write of the status too, which must not fail for a stored mistake.
-            "rule": format!("(oldSelf.hasValue() && oldSelf.value() == self) || {rule}"),
+            // One that is too old for that quotes the rule as it refuses the CRD, and so the comment.
+            "rule": format!("(oldSelf.hasValue() && oldSelf.value() == self) || {rule} // {NEEDS}"),
             "message": message,
             "optionalOldSelf": true,
         }]);
@@ -141,11 +143,12 @@ impl From<NodeSelector> for Terms {
     }
 }
 
-/// Selects the control plane's nodes.
+/// Selects the control plane's nodes. kubeadm leaves their label empty, and k3s and RKE2 set it to `true`.
 impl Default for NodeSelector {
     fn default() -> Self {
-        let control_plane = ("node-role.kubernetes.io/control-plane".to_owned(), String::new());
-        Terms { match_labels: [control_plane].into(), match_expressions: Vec::new() }.into()
+        let key = "node-role.kubernetes.io/control-plane".into();
+        let control_plane = Requirement { key, operator: Operator::Exists, values: Vec::new() };
+        Terms { match_labels: BTreeMap::new(), match_expressions: vec![control_plane] }.into()
     }
 }
 
@@ -170,15 +173,10 @@ impl NodeSelector {
     /// ```
     /// use static_pod_operator::api::NodeSelector;
     ///
-    /// assert_eq!(NodeSelector::default().query(), "node-role.kubernetes.io/control-plane=");
+    /// assert_eq!(NodeSelector::default().query(), "node-role.kubernetes.io/control-plane");
     /// ```
     pub fn query(&self) -> String {
         self.selector.to_string()
-    }
-
-    /// The labels that must have exactly these values.
-    pub fn match_labels(&self) -> &BTreeMap<String, String> {
-        &self.terms.match_labels
     }
 
     /// The selector as the `matchExpressions` of a node affinity.
@@ -281,6 +279,12 @@ mod tests {
             assert_eq!(selector.matches(&labels), expected, "{key} {operator}");
         }
         assert!(!NodeSelector::default().matches(&labels));
+        for value in ["", "true"] {
+            assert!(
+                NodeSelector::default()
+                    .matches(&[("node-role.kubernetes.io/control-plane".into(), value.into())].into())
+            );
+        }
     }
 
     #[test]

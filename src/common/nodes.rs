@@ -14,6 +14,9 @@ use crate::revision::Document;
 
 pub const NODES: Collection<NodeView> = Collection::cluster("v1", "Node");
 
+/// What cluster-autoscaler, Karpenter and Karpenter before 1.0 use in place of a cordon.
+const DRAIN_TAINTS: [&str; 3] = ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"];
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeView {
     pub name: NodeName,
@@ -29,6 +32,7 @@ pub struct NodeView {
     pub kubelet_minor: Option<u32>,
     pub boot_id: String,
     pub ready: bool,
+    /// Or tainted by an autoscaler that is about to drain it.
     pub cordoned: bool,
     pub taints: Vec<Taint>,
 }
@@ -52,7 +56,8 @@ impl From<Node> for NodeView {
                 .and_then(|info| info.kubelet_version.split('.').nth(1)?.parse().ok()),
             boot_id: status.node_info.map(|info| info.boot_id).unwrap_or_default(),
             ready: status.conditions.iter().flatten().any(|c| c.type_ == "Ready" && c.status == "True"),
-            cordoned: spec.unschedulable == Some(true),
+            cordoned: spec.unschedulable == Some(true)
+                || spec.taints.iter().flatten().any(|taint| DRAIN_TAINTS.contains(&taint.key.as_str())),
             taints: spec.taints.unwrap_or_default(),
         }
     }

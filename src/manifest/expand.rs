@@ -217,11 +217,21 @@ fn replace_in(mut text: &str, answer: &mut Resolver) -> Result<String, String> {
         } else {
             let (name, rest) =
                 after.split_once(CLOSE).ok_or("${{ is never closed; add }}, or write $${{ for a literal ${{")?;
-            result.extend([before, answer(Reference::parse(name.trim())?)?]);
+            let reference = Reference::parse(name.trim())?;
+            let (is_address, value) = (reference == Reference::Ip, answer(reference)?);
+            let [open, close] =
+                if is_address && value.contains(':') && is_host(before, rest) { ["[", "]"] } else { [""; 2] };
+            result.extend([before, open, value, close]);
             text = rest;
         }
     }
     Ok(result + text)
+}
+
+/// Whether an address between these is in a URL or has a port, where one of IPv6 needs brackets.
+fn is_host(before: &str, after: &str) -> bool {
+    let is_port = |port: &str| port.starts_with(|first: char| first.is_ascii_digit() || first == '$');
+    before.ends_with("://") || after.strip_prefix(':').is_some_and(is_port)
 }
 
 #[cfg(test)]
@@ -245,6 +255,22 @@ mod tests {
             ("$(X) ${X} {{ x }} $$ }}", "$(X) ${X} {{ x }} $$ }}"),
         ] {
             assert_eq!(expand(&json!([text]), &facts("x")).unwrap(), json!([expected]));
+        }
+    }
+
+    #[test]
+    fn an_ipv6_address_gets_brackets_where_it_is_a_host() {
+        let at = |address: &str| Facts::from_iter([(Reference::Ip, address.to_owned())]);
+        for (text, expected) in [
+            ("@:8080", "[fd00::1]:8080"),
+            ("@:$(PORT)", "[fd00::1]:$(PORT)"),
+            ("http://@/", "http://[fd00::1]/"),
+            ("http://[@]:80", "http://[fd00::1]:80"),
+            ("--bind=@ @: up @/128", "--bind=fd00::1 fd00::1: up fd00::1/128"),
+        ] {
+            let template = text.replace('@', "${{ node.ip }}");
+            assert_eq!(expand_text(&template, &at("fd00::1")).unwrap(), expected);
+            assert_eq!(expand_text(&template, &at("10.0.0.1")).unwrap(), text.replace('@', "10.0.0.1"));
         }
     }
 

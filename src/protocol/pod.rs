@@ -95,6 +95,13 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
             spec.restart_policy = Some("OnFailure".into());
             // It has nothing to finish, and must not linger in the API when its node is dead.
             spec.termination_grace_period_seconds = Some(0);
+            // Karpenter evicts no pod that tolerates its NoSchedule taint, so the budget would not hold it. These are
+            // all that a kubelet looks at.
+            let exists = Toleration { operator: Some("Exists".into()), ..Toleration::default() };
+            spec.tolerations = Some(vec![
+                Toleration { effect: Some("NoExecute".into()), ..exists.clone() },
+                Toleration { key: Some("node.kubernetes.io/memory-pressure".into()), ..exists },
+            ]);
         }
         _ => {}
     }

@@ -17,9 +17,13 @@ const CNI_PATH: &str = "/usr/lib/cni:/usr/libexec/cni:/opt/cni/bin";
 /// The absolute path of a program.
 ///
 /// The folder that `scripts/setup` fills comes first, because PATH may hold a kubectl of any version. It is
-/// `$TESTBED_TOOLS/bin`, by default `target/tools/bin`.
+/// `$TESTBED_TOOLS/bin`, by default `target/tools/bin`. Kubernetes is of the minor version in
+/// `$TESTBED_KUBERNETES` if that is set, which `scripts/get-kubernetes` must have fetched.
 pub fn find_tool(name: &str) -> Result<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
+    if let Some(minor) = env::var_os("TESTBED_KUBERNETES").filter(|_| name.starts_with("kube")) {
+        return find_in(&tools().join(minor).join("bin"), name);
+    }
     first_in(
         [tools().join("bin")].into_iter().chain(env::split_paths(&path)).chain(env::split_paths(SYSTEM_PATH)),
         name,
@@ -28,8 +32,11 @@ pub fn find_tool(name: &str) -> Result<PathBuf> {
 
 /// A program of the cluster that kubeadm upgrades. Any on PATH would be of the wrong version.
 pub(crate) fn find_older(name: &str) -> Result<PathBuf> {
-    let folder = tools().join("older/bin");
-    first_in([folder.clone()].into_iter(), name)
+    find_in(&tools().join("older/bin"), name)
+}
+
+fn find_in(folder: &Path, name: &str) -> Result<PathBuf> {
+    first_in([folder.to_owned()].into_iter(), name)
         .map_err(|_| Error::MissingProgram { name: folder.join(name).display().to_string() })
 }
 

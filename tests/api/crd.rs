@@ -30,7 +30,7 @@ fn plain_kubectl_applies_explains_and_lists_it() {
     let Some(lab) = Lab::without_access() else { return };
     lab.cluster.kubectl(["apply", "--filename", FILE]).unwrap();
     let explained = eventually_some("the schema", || lab.cluster.kubectl(["explain", "sps.spec.rollout"]).ok());
-    assert_mentions(&explained, &["maxUnavailable", "pinnedRevision", "A canary"]);
+    assert_mentions(&explained, &["maxUnavailable", "pinnedRevision", "until it is promoted"]);
     lab.create("web", &json!({"template": {}}));
     assert_mentions(&lab.cluster.kubectl(["get", "sps"]).unwrap(), &["LATEST", "AVAILABLE", "DEGRADED", "web"]);
 }
@@ -56,7 +56,7 @@ fn defaults_are_filled_in_and_unknown_template_fields_survive() {
     let Some(lab) = Lab::without_access() else { return };
     let spec = lab.post(SETS, &manifest("web", &json!({"template": {"spec": {"future": 1}}})))["spec"].take();
     let defaults = json!({
-        "nodeSelector": {"matchLabels": {"node-role.kubernetes.io/control-plane": ""}},
+        "nodeSelector": {"matchExpressions": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}]},
         "template": {"metadata": {"namespace": "kube-system"}, "spec": {"future": 1}},
         "rollout": {"maxUnavailable": 1, "minReadySeconds": 5, "deadlineSeconds": 300, "paused": false, "standIn": true},
         "fallback": {"policy": "Automatic", "restartKubelet": true},

@@ -62,6 +62,35 @@ fn a_failed_check_admits_no_second_drain_even_before_the_budget_has_counted_it()
 }
 
 #[test]
+fn an_autoscalers_taint_counts_as_a_cordon() {
+    let Some(lab) = Lab::with_nodes(&NODES) else { return };
+    let _operator = lab.operator();
+    let set = lab.web();
+    for key in ["ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted"] {
+        let taint = |node: &str, taints: Value| {
+            lab.patch(&format!("/api/v1/nodes/{node}"), &json!({"spec": {"taints": taints}}));
+        };
+        let guards = set.guarded(&NODES);
+        let (first, second) = (guard_on(&guards, "node-3"), guard_on(&guards, "node-2"));
+        assert_eq!(first["metadata"]["annotations"]["cluster-autoscaler.kubernetes.io/safe-to-evict"], "true");
+        let mut tolerations = first["spec"]["tolerations"].as_array().unwrap().iter();
+        assert!(tolerations.all(|it| it["effect"] == "NoExecute" || it["key"] == "node.kubernetes.io/memory-pressure"));
+
+        taint("node-3", json!([{"key": key, "effect": "NoSchedule"}]));
+        // A rollout would go ahead if the node still counted, and a new guard there would make the drain endless.
+        eventually("the drain", || lab.evict(&first).is_ok());
+        until_budget(&lab, 2, 2);
+        set.edit(json!({"forceRedeploymentReason": key, "rollout": {"skipNodes": ["node-3"]}}));
+        set.until_says("Progressing", "node-3 is cordoned");
+        assert_eq!(code(&lab.evict(&second).unwrap_err()), 429);
+        set.guarded(&NODES[..2]);
+        taint("node-3", Value::Null);
+        set.edit(json!({"rollout": {"skipNodes": null}}));
+        set.until("the rollout", |set| set.is("Ready"));
+    }
+}
+
+#[test]
 fn two_broken_nodes_are_released_and_the_healthy_one_is_not() {
     let Some(lab) = Lab::with_nodes(&NODES) else { return };
     let _operator = lab.operator();

@@ -32,6 +32,7 @@ mod samples;
 mod scale;
 mod selectors;
 mod teams;
+mod too_old;
 
 use std::io::Write;
 use std::time::{Duration, Instant};

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use static_pod_operator::api::{CheckOutcome, FailureOutcome, Revision, StaticPodSetStatus};
 use testbed::BUSYBOX_IMAGE;
 
-use crate::lab::{Lab, Set, condition, entry};
+use crate::lab::{Lab, MANIFESTS, RESOURCES, Set, condition, entry, says};
 
 const TOKEN: &str = "s3cr3t-backup-token-0193";
 
@@ -79,4 +79,26 @@ fn a_plugin_and_then_its_dependant_go_through_a_canary_a_check_and_a_promotion()
     assert_eq!(pages(), [["two"; 2]; 2]);
     plugin.remove();
     user.remove();
+}
+
+#[test]
+fn ejecting_takes_in_the_nodes_that_have_left_and_puts_no_pod_back() {
+    let Some(lab) = Lab::shared() else { return };
+    let (nodes, manifest) = (lab.node_names(), format!("{MANIFESTS}/parting.yaml"));
+    let set = Set::web(lab, "parting", 8178, |spec| spec["rollout"] = json!({"minReadySeconds": 0}));
+    set.settled(1);
+    set.patch(&json!({"nodeSelector": {"matchLabels": {"kubernetes.io/hostname": nodes[0]}}}));
+    set.until("two to have left", |status| status.absentees().count() == 2);
+    lab.node_shell(&nodes[1], &format!("rm {manifest}")).unwrap();
+
+    set.patch(&json!({"managementState": "Removed", "ejectTo": "/etc/kubernetes/parted"}));
+    set.until("the ejection", |status| {
+        says(status, "Ready", "removed from") && condition(status, "Ready") == Some(true)
+    });
+    for node in &nodes {
+        assert!(!lab.ls(node, RESOURCES).contains(&"parting".into()), "{node}");
+        let is_ejected = lab.find(node, &manifest).map(|pod| pod.contains("/etc/kubernetes/parted"));
+        assert_eq!(is_ejected, (*node != nodes[1]).then_some(true), "{node}");
+        lab.node_shell(node, &format!("rm -f {manifest}")).unwrap();
+    }
 }

@@ -1,7 +1,7 @@
 //! What befalls the operator, the nodes and the pods.
 
+use static_pod_operator::api::NodeName;
 use static_pod_operator::api::labels::Role;
-use static_pod_operator::api::{NodeName, NodeSelector};
 
 use crate::api::Kind;
 use crate::disk::Mishap;
@@ -87,7 +87,7 @@ fn toggle_selector(sim: &mut Simulation) {
     sim.cluster.journal.event("node left or rejoined the selector", &name);
     sim.cluster.api.nodes.edit(name.as_str(), |node| {
         if std::mem::take(&mut node.labels).is_empty() {
-            node.labels = NodeSelector::default().match_labels().clone();
+            node.labels = crate::simulation::member_labels();
         }
     });
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use static_pod_operator::api::{ControlPlaneSet, Moment, NodeSelector, StaticPodSet, labels};
+use static_pod_operator::api::{ControlPlaneSet, Moment, StaticPodSet, labels};
 use static_pod_operator::common::machines::{MACHINE_DEFINITION, MACHINES, MachineView};
 use static_pod_operator::common::{NODES, NodeView, SETS};
 use static_pod_operator::engine::{DEFINITIONS, Query, Reply, Request, RequestError, Store, Undeleted, Verb};
@@ -93,8 +93,7 @@ impl Model {
             if host.dead_since.is_none() && self.now - host.renewed >= 10_000 {
                 host.renewed = self.now;
             }
-            let (ready, labels) =
-                (self.now - host.renewed < NODE_GRACE, NodeSelector::default().match_labels().clone());
+            let (ready, labels) = (self.now - host.renewed < NODE_GRACE, crate::simulation::member_labels());
             let node = NodeView {
                 name: name.as_str().into(),
                 uid: name.as_str().into(),

@@ -286,7 +286,7 @@ fn a_claim_outlasts_a_spec_edit_and_the_selector() {
         sim.cluster.api.nodes.edit(node.as_str(), |node| node.labels.clear());
         improve_content(sim);
         sim.run_for(20_000);
-        sim.cluster.api.nodes.edit(node.as_str(), |node| node.labels = NodeSelector::default().match_labels().clone());
+        sim.cluster.api.nodes.edit(node.as_str(), |node| node.labels = crate::simulation::member_labels());
     });
 }
 

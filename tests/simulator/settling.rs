@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use static_pod_operator::api::labels::Role;
-use static_pod_operator::api::{ConditionStatus, ManagementState, NodeSelector, StaticPodSet};
+use static_pod_operator::api::{ConditionStatus, ManagementState, StaticPodSet};
 use static_pod_operator::revision::{Content, InputKind, InputRef, Salt, assemble, inputs_of};
 
 use crate::checks::summary;
@@ -69,7 +69,7 @@ fn heal(sim: &mut Simulation) {
     sim.cluster.weather = Weather::default();
     for name in sim.nodes.keys().cloned().collect::<Vec<_>>() {
         sim.end_drain(&name);
-        sim.cluster.api.nodes.edit(name.as_str(), |node| node.labels = NodeSelector::default().match_labels().clone());
+        sim.cluster.api.nodes.edit(name.as_str(), |node| node.labels = crate::simulation::member_labels());
         let node = sim.nodes.get_mut(&name).unwrap();
         (node.off_until, node.sick_until, node.full_until, node.cut_off_until) = (0, 0, 0, 0);
         node.machine.disk.defuse();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use static_pod_operator::api::labels::Role;
-use static_pod_operator::api::{Attempt, NodeName, NodeSelector, Phase, Uid};
+use static_pod_operator::api::{Attempt, NodeName, Phase, Uid};
 use static_pod_operator::common::{NodeView, Owner};
 use static_pod_operator::kinds::static_pod_set::PodView;
 
@@ -127,7 +127,7 @@ impl<'a> Simulation<'a> {
         let node = NodeView {
             name: name.clone(),
             uid: api.new_uid(),
-            labels: NodeSelector::default().match_labels().clone(),
+            labels: member_labels(),
             boot_id: self.nodes[name].boot_id(),
             ip: Some([192, 0, 2, *name.as_str().as_bytes().last().unwrap()].into()),
             ..NodeView::default()
@@ -301,4 +301,9 @@ impl<'a> Simulation<'a> {
             api.delete(kind, &name);
         }
     }
+}
+
+/// What the default selector matches.
+pub fn member_labels() -> BTreeMap<String, String> {
+    [("node-role.kubernetes.io/control-plane".into(), String::new())].into()
 }

@@ -54,25 +54,3 @@ fn a_node_that_leaves_is_listed_until_its_pod_is_taken_off() {
     assert_eq!([has("node-2"), has("node-3")], [[false; 2]; 2]);
     listed(2, &[]);
 }
-
-#[test]
-fn ejecting_takes_in_the_nodes_that_have_left_and_puts_no_pod_back() {
-    let Some(lab) = Lab::with_nodes(&NODES) else { return };
-    let _operator = lab.operator();
-    let set = lab.web();
-    let manifest = |node: &str| lab.kubelets.path(node, "/etc/kubernetes/manifests/web.yaml");
-    for node in ["node-1", "node-2"] {
-        let labels = json!({"node-role.kubernetes.io/control-plane": null});
-        lab.patch(&format!("/api/v1/nodes/{node}"), &json!({"metadata": {"labels": labels}}));
-    }
-    set.until("both to have left", |set| set.status.absentees().count() == 2);
-    std::fs::remove_file(manifest("node-1")).unwrap();
-
-    set.edit(json!({"managementState": "Removed", "ejectTo": "/etc/web"}));
-    set.until("the ejection", |set| set.is("Ready") && set.says("Ready", "removed from"));
-    assert!(!manifest("node-1").exists());
-    for node in NODES {
-        assert!(!lab.kubelets.path(node, "/etc/kubernetes/static-pod-resources/web").exists(), "{node}");
-        assert_eq!(std::fs::read_to_string(manifest(node)).is_ok_and(|it| it.contains("/etc/web")), node != "node-1");
-    }
-}

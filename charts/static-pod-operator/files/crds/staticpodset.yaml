@@ -295,8 +295,9 @@ spec:
                 type: array
               nodeSelector:
                 default:
-                  matchLabels:
-                    node-role.kubernetes.io/control-plane: ""
+                  matchExpressions:
+                  - key: node-role.kubernetes.io/control-plane
+                    operator: Exists
                 description: >-
                   The nodes that run the pod. A node that stops matching keeps its pod, and is
                   listed in `status.formerMembers`.
@@ -341,7 +342,8 @@ spec:
                       optionalOldSelf: true
                       rule: >-
                         (oldSelf.hasValue() && oldSelf.value() == self) || self.all(term,
-                        !has(term.values) || size(term.values) == 0 || !term.values[0].contains(','))
+                        !has(term.values) || size(term.values) == 0 || !term.values[0].contains(',')) // This operator
+                        needs Kubernetes 1.30 or later.
                   matchLabels:
                     additionalProperties:
                       maxLength: 63
@@ -356,7 +358,8 @@ spec:
                       optionalOldSelf: true
                       rule: >-
                         (oldSelf.hasValue() && oldSelf.value() == self) || self.all(key,
-                        key.matches(r'^([a-z\d]+((\.|-+)[a-z\d]+)*/)?[^\W_]([-.\w]{0,61}[^\W_])?$'))
+                        key.matches(r'^([a-z\d]+((\.|-+)[a-z\d]+)*/)?[^\W_]([-.\w]{0,61}[^\W_])?$')) // This operator
+                        needs Kubernetes 1.30 or later.
                 type: object
                 x-kubernetes-map-type: atomic
               operatorLogLevel:
@@ -1769,6 +1772,11 @@ spec:
                 format: int64
                 nullable: true
                 type: integer
+              resting:
+                description: |-
+                  Whether every node that is to be updated waits for a window, a promotion or a correction of `spec.rollout`. The
+                  set then leaves the turn to others of its group.
+                type: boolean
               selectedGeneration:
                 description: The generation of the spec by which the members were selected.
                 format: int64

@@ -15,6 +15,9 @@ use crate::protocol::{Order, Task};
 /// A kubelet that rejects every such pod must not be sent a new one at once, for ever.
 pub(super) const SHORTEST_LIFE: Duration = Duration::from_secs(10);
 
+/// Without it, cluster-autoscaler keeps any node that has such a pod. Its eviction is still subject to the budget.
+const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
+
 /// Never an old one: the budget remembers an evicted pod for two minutes.
 pub(super) fn fresh_name(seen: &SetSnapshot, role: Role, node: &NodeView) -> String {
     pod_name(&seen.set, role, &node.name, &fresh_id(&seen.set, &node.name))
@@ -24,7 +27,7 @@ pub(super) fn pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -
     let boot = matches!(task, Task::Guard {}).then(|| (labels::BOOT.into(), node.boot_id.clone()));
     let hash = (labels::HASH.into(), hash(seen, node, task.clone()).to_string());
     let mut pod = task_pod(seen, name, node, task);
-    pod.metadata.annotations = Some(boot.into_iter().chain([hash]).collect());
+    pod.metadata.annotations = Some(boot.into_iter().chain([hash, (SAFE_TO_EVICT.into(), "true".into())]).collect());
     pod
 }
 

@@ -128,7 +128,8 @@ spec:
                       optionalOldSelf: true
                       rule: >-
                         (oldSelf.hasValue() && oldSelf.value() == self) || self.all(term,
-                        !has(term.values) || size(term.values) == 0 || !term.values[0].contains(','))
+                        !has(term.values) || size(term.values) == 0 || !term.values[0].contains(',')) // This operator
+                        needs Kubernetes 1.30 or later.
                   matchLabels:
                     additionalProperties:
                       maxLength: 63
@@ -143,7 +144,8 @@ spec:
                       optionalOldSelf: true
                       rule: >-
                         (oldSelf.hasValue() && oldSelf.value() == self) || self.all(key,
-                        key.matches(r'^([a-z\d]+((\.|-+)[a-z\d]+)*/)?[^\W_]([-.\w]{0,61}[^\W_])?$'))
+                        key.matches(r'^([a-z\d]+((\.|-+)[a-z\d]+)*/)?[^\W_]([-.\w]{0,61}[^\W_])?$')) // This operator
+                        needs Kubernetes 1.30 or later.
                 type: object
                 x-kubernetes-map-type: atomic
                 x-kubernetes-validations:
