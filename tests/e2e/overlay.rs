@@ -57,7 +57,8 @@ fn an_overlay_rolls_out_falls_back_outlasts_its_owner_and_comes_off() {
             said(&format!("diff -f {}", file.path().display())),
             said(&format!("render -f {} --node node-2", file.path().display())),
         );
-        assert_eq!(diff.matches(r#"overlay.env.mode: "ours" -> "typo""#).count(), 3, "{diff}");
+        assert_eq!(diff.matches(r#"overlay.env.mode: "ours" -> "typo""#).count(), 1, "{diff}");
+        assert!(nodes.iter().all(|node| diff.contains(node)), "{diff}");
         assert!(
             ["value: node-2", "value: typo", "/etc/extra"].iter().all(|words| rendered.contains(words)),
             "{rendered}"
