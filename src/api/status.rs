@@ -188,8 +188,8 @@ pub struct Progress {
     /// While a node waits for one of `spec.rollout.windows`: when the next opens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<Moment>,
-    /// Whether every node that is to be updated waits for a window, a promotion or a correction of `spec.rollout`. The
-    /// set then leaves the turn to others of its group.
+    /// Whether nodes have been assigned a change, and each waits for a window, a promotion or a correction of
+    /// `spec.rollout`. The set then leaves the turn to others of its group.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub resting: bool,
 }

@@ -13,6 +13,7 @@ use super::Invalid;
 
 const OPEN: &str = "${{";
 const CLOSE: &str = "}}";
+const WAS_IPV6: &str = "ipv6";
 /// The most that references may insert in one node's pod and files together. It is what a revision holds, so
 /// anything that could be written out in full can be written with variables.
 pub const MAX_INSERTED: usize = 1024 * 1024;
@@ -83,9 +84,16 @@ impl Facts {
         self.0.extend(vars.iter().map(|(name, value)| (format!("vars.{name}"), value.clone())));
     }
 
-    /// Gives another answer to a reference.
+    /// Gives another answer to a reference. What stands for an IPv6 address gets brackets as that would.
     pub fn replace(&mut self, reference: &Reference, answer: &str) {
+        if self.is_ipv6() {
+            self.0.insert(WAS_IPV6.into(), String::new());
+        }
         self.0.insert(reference.to_string(), answer.into());
+    }
+
+    fn is_ipv6(&self) -> bool {
+        self.0.contains_key(WAS_IPV6) || self.0.get(&Reference::Ip.to_string()).is_some_and(|ip| ip.contains(':'))
     }
 
     pub(crate) fn has(&self, reference: &Reference) -> bool {
@@ -135,7 +143,7 @@ fn replace_word(text: &str, word: &str, with: &str) -> String {
 /// Everything that `template` asks about a node.
 pub(crate) fn references(template: &Value) -> Result<BTreeSet<Reference>, Invalid> {
     let mut found = BTreeSet::new();
-    replace(&mut template.clone(), &mut |reference| {
+    replace(&mut template.clone(), false, &mut |reference| {
         found.insert(reference);
         Ok("")
     })?;
@@ -158,12 +166,12 @@ pub(crate) struct Budget {
 
 impl Budget {
     pub fn expand(&mut self, mut template: Value, facts: &Facts) -> Result<Value, Invalid> {
-        replace(&mut template, &mut |reference| self.spend(facts.answer(&reference)?))?;
+        replace(&mut template, facts.is_ipv6(), &mut |reference| self.spend(facts.answer(&reference)?))?;
         Ok(template)
     }
 
     pub fn expand_text(&mut self, text: &str, facts: &Facts) -> Result<String, String> {
-        replace_in(text, &mut |reference| self.spend(facts.answer(&reference)?))
+        replace_in(text, facts.is_ipv6(), &mut |reference| self.spend(facts.answer(&reference)?))
     }
 
     pub fn is_exceeded(&self) -> bool {
@@ -185,14 +193,14 @@ impl Budget {
 
 type Resolver<'a, 'b> = dyn FnMut(Reference) -> Result<&'b str, String> + 'a;
 
-fn replace(value: &mut Value, answer: &mut Resolver) -> Result<(), Invalid> {
+fn replace(value: &mut Value, is_ipv6: bool, answer: &mut Resolver) -> Result<(), Invalid> {
     match value {
         Value::String(text) if is_templated(text) => {
-            *text = replace_in(text, answer).map_err(|problem| Invalid::new("", problem))?;
+            *text = replace_in(text, is_ipv6, answer).map_err(|problem| Invalid::new("", problem))?;
         }
         Value::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {
-                replace(item, answer).map_err(|invalid| invalid.within(&format!("[{index}]")))?;
+                replace(item, is_ipv6, answer).map_err(|invalid| invalid.within(&format!("[{index}]")))?;
             }
         }
         Value::Object(fields) => {
@@ -200,7 +208,7 @@ fn replace(value: &mut Value, answer: &mut Resolver) -> Result<(), Invalid> {
                 if is_templated(key) {
                     return Err(Invalid::new(format!(".{key}"), "${{ … }} works in values, not in keys"));
                 }
-                replace(field, answer).map_err(|invalid| invalid.within(&format!(".{key}")))?;
+                replace(field, is_ipv6, answer).map_err(|invalid| invalid.within(&format!(".{key}")))?;
             }
         }
         _ => {}
@@ -208,7 +216,7 @@ fn replace(value: &mut Value, answer: &mut Resolver) -> Result<(), Invalid> {
     Ok(())
 }
 
-fn replace_in(mut text: &str, answer: &mut Resolver) -> Result<String, String> {
+fn replace_in(mut text: &str, is_ipv6: bool, answer: &mut Resolver) -> Result<String, String> {
     let mut result = String::new();
     while let Some((before, after)) = text.split_once(OPEN) {
         if let Some(before) = before.strip_suffix('$') {
@@ -218,10 +226,9 @@ fn replace_in(mut text: &str, answer: &mut Resolver) -> Result<String, String> {
             let (name, rest) =
                 after.split_once(CLOSE).ok_or("${{ is never closed; add }}, or write $${{ for a literal ${{")?;
             let reference = Reference::parse(name.trim())?;
-            let (is_address, value) = (reference == Reference::Ip, answer(reference)?);
-            let [open, close] =
-                if is_address && value.contains(':') && is_host(before, rest) { ["[", "]"] } else { [""; 2] };
-            result.extend([before, open, value, close]);
+            let has_brackets = is_ipv6 && reference == Reference::Ip && is_host(before, rest);
+            let [open, close] = if has_brackets { ["[", "]"] } else { [""; 2] };
+            result.extend([before, open, answer(reference)?, close]);
             text = rest;
         }
     }
@@ -271,6 +278,9 @@ mod tests {
             let template = text.replace('@', "${{ node.ip }}");
             assert_eq!(expand_text(&template, &at("fd00::1")).unwrap(), expected);
             assert_eq!(expand_text(&template, &at("10.0.0.1")).unwrap(), text.replace('@', "10.0.0.1"));
+            let mut stand_in = at("fd00::1");
+            stand_in.replace(&Reference::Ip, "$(IP)");
+            assert_eq!(expand_text(&template, &stand_in).unwrap(), expected.replace("fd00::1", "$(IP)"));
         }
     }
 

@@ -231,6 +231,8 @@ pub enum Permit {
     Removal,
     /// The set is being removed, and leaves its pod running.
     Release,
+    /// As `Release`, on a node that has left the set and shows no pod.
+    Vacated,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -16,13 +16,22 @@ const LOG_BYTES: usize = 1200;
 
 /// The end of a log, fit for a status. It is redacted before it is cut, so that no half of a value is left.
 pub fn tail(log: &str, secrets: &[Vec<u8>], public: &str) -> String {
-    let log = text::printable(&redact(log, secrets, public));
+    end(&redact(log, secrets, public))
+}
+
+/// As [`tail`], for a container that can also read secret files which cannot be read from here. Whatever else looks
+/// like a key goes too.
+pub fn wary_tail(log: &str, secrets: &[Vec<u8>]) -> String {
+    end(&keys(&redact(log, secrets, "")))
+}
+
+fn end(log: &str) -> String {
+    let log = text::printable(log);
     let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
     text::end(&lines[lines.len().saturating_sub(LOG_LINES)..].join("\n"), LOG_BYTES).into()
 }
 
-/// Takes out whatever looks like a key, for the log of a container whose secret files cannot be read from here.
-pub fn keys(log: &str) -> String {
+fn keys(log: &str) -> String {
     let is_base64 = |letter: char| letter.is_ascii_alphanumeric() || "+/=".contains(letter);
     let is_key = |word: &str| {
         let has_several = |kind: fn(&u8) -> bool| word.bytes().filter(kind).count() >= 4;

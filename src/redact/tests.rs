@@ -170,5 +170,7 @@ fn keys_are_taken_out_by_their_looks_and_paths_stay() {
                secret: c2VjcmV0c2VjcmV0c2Vj0w==, é hex=000102030405060708090a0b0c0d0e0f";
     let left =
         "saved /var/lib/etcd/backups/snapshot.db: BackoffLimitExceeded\n[redacted]\nsecret: [redacted], é [redacted]";
-    assert_eq!(super::keys(log), left);
+    assert_eq!(super::wary_tail(log, &[]), left);
+    let password = "x9!AbCdEfGhIjKlMnOpQrStUv#q2";
+    assert_eq!(super::wary_tail(&format!("with {password}"), &[password.into()]), "with [redacted]");
 }

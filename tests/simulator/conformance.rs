@@ -51,7 +51,11 @@ fn some_status(rng: &mut Rng, manager: usize) -> Value {
     status
 }
 
+/// Without the CRD's default, which no manager owns.
 fn sorted(mut status: Value) -> Value {
+    if status["observedGeneration"] == -1 {
+        status.as_object_mut().unwrap().remove("observedGeneration");
+    }
     for (list, key) in [("conditions", "type"), ("nodeStatuses", "nodeName")] {
         if let Some(items) = status.get_mut(list).and_then(Value::as_array_mut) {
             items.sort_by_key(|item| item[key].to_string());

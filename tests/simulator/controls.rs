@@ -72,7 +72,9 @@ impl Controls {
         if attempt.revision > status.progress.stable_revision && attempt.revision != is.current_revision {
             let may_have_it = rollout.canary.is_empty()
                 || rollout.canary.contains(name)
-                || attempt.revision == rollout.promoted_revision;
+                || attempt.revision == rollout.promoted_revision
+                // That is still its first install.
+                || was.has_never_worked();
             assert!(may_have_it, "canary: {name} gets a revision that was not promoted");
             assert!(status.publication.awaited.is_none(), "after: {name} does not wait");
         }

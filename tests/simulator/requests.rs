@@ -55,6 +55,7 @@ impl Api {
                 (name, Arc::new(ObjectView { uid, ..ObjectView::default() }))
             })),
             ("Node", _) => nodes(),
+            ("Job", _) => select(query, self.jobs.objects.clone(), |_| BTreeMap::new()),
             ("Lease", _) => {
                 let renewal = |time| Arc::new(Renewal { time, duration: Duration::from_secs(40) });
                 select(query, self.leases.iter().map(|(node, time)| (node.to_string(), renewal(*time))), |_| {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::budget::{MOST_FULLY_CHECKED, SAMPLE, is_guarded};
 use super::group::must_heed;
+use super::job::{JOBS, JobView};
 use super::member::{Member, counts};
 use super::{PODS, PodView, SetSnapshot};
 use crate::api::labels::{self, Role};
@@ -36,6 +37,13 @@ pub(super) fn pod_gone(seen: &SetSnapshot, name: &str) -> Check {
     let query = PODS.query(set.operand_namespace()).only(Filter::Get(name.into()));
     Check::new(format!("read Pod {name}"), format!("Pod {name} is gone"), [query], move |found| {
         !found.all::<PodView>().any(|pod| pod.owner.is(&*set))
+    })
+}
+
+pub(super) fn job_gone(seen: &SetSnapshot, name: &str) -> Check {
+    let query = JOBS.query(seen.set.operand_namespace()).only(Filter::Get(name.into()));
+    Check::new(format!("read Job {name}"), format!("Job {name} is gone"), [query], |found| {
+        found.all::<JobView>().next().is_none()
     })
 }
 

@@ -1,9 +1,10 @@
 //! The rules of `may_start` that a team asks for: canaries, windows and checks.
 
 use super::blocker::Blocker;
-use super::job;
 use super::member::{Member, backoff};
 use super::state::Goal;
+use super::{SetSnapshot, job};
+use crate::api::labels::Role;
 use crate::api::{CheckOutcome, CheckRun, Finding, Moment, NodeName, NodeStatus, Revision, StaticPodSet, When, Window};
 use crate::manifest::Invalid;
 
@@ -20,11 +21,24 @@ pub(super) fn may_pass_canary(set: &StaticPodSet, node: &NodeName, revision: Opt
     if is_free { Ok(()) } else { Err(Blocker::Canary) }
 }
 
-/// Whether no canary has the revision yet. One may be waiting for the budget, which only the repair of a broken pod
-/// would give it, so such a pod does not wait for the canary in turn.
-pub(super) fn is_untried(set: &StaticPodSet, revision: Revision) -> bool {
-    let has_it = |entry: &NodeStatus| entry.installation.current_revision == Some(revision);
-    !set.status().members().any(|entry| set.spec.rollout.canary.contains(&entry.node_name) && has_it(entry))
+/// Whether no canary has the revision, and one cannot get it until a broken pod is repaired. Such a pod then does not
+/// wait for the canary in turn.
+pub(super) fn is_canary_starved(seen: &SetSnapshot, revision: Revision) -> bool {
+    let (rollout, status) = (&seen.set.spec.rollout, seen.set.status());
+    let canaries = || status.members().filter(|entry| rollout.canary.contains(&entry.node_name));
+    let has_begun =
+        |entry: &NodeStatus| entry.installation.is_claimed() || entry.installation.current_revision == Some(revision);
+    let is_up = |entry: &NodeStatus| entry.membership.node_ready == Some(true) && !is_down(seen, entry);
+    status.progress.next_window.is_none()
+        && !canaries().any(has_begun)
+        && canaries().any(|entry| is_up(entry) && !rollout.skip_nodes.contains(&entry.node_name))
+        && status.members().filter(|entry| is_up(entry)).count() <= seen.set.floor(status.members().count())
+}
+
+/// As far as the API shows. Only its node can confirm it.
+pub(super) fn is_down(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
+    let mirror = || seen.pods_with(Role::Operand).find(|pod| pod.node == entry.node_name).map(|pod| pod.ready);
+    entry.guarding.guard.as_ref().and_then(|guard| guard.ready).or_else(mirror) != Some(true)
 }
 
 /// For a staged node. Only the node's own finding makes a pod broken.

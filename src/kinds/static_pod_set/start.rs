@@ -7,7 +7,7 @@
 
 use super::blocker::Blocker;
 use super::budget::{Peers, disruption_budget};
-use super::controls::{has_passed_check, is_in_window, is_untried, may_pass_canary};
+use super::controls::{has_passed_check, is_canary_starved, is_in_window, may_pass_canary};
 use super::group;
 use super::member::Member;
 use super::silence::Silences;
@@ -197,7 +197,7 @@ fn may_overtake(rules: Rules, member: &Member, members: &[Member]) -> Result<(),
         && matches!(member.state().finding(), Some(Finding::Serving | Finding::Broken))
         && member.installation.on_disk().desired_revision != Some(target.revision)
         && !member.installation.has_never_worked()
-        && !(member.state().finding() == Some(Finding::Broken) && is_untried(set, target.revision))
+        && !(member.state().finding() == Some(Finding::Broken) && is_canary_starved(member.seen, target.revision))
     {
         may_pass_canary(set, member.name(), Some(target.revision))?;
     }

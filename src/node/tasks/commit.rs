@@ -25,7 +25,13 @@ pub fn commit(node: &Node, order: &Commit) -> Result<Poll<Report>, Error> {
             Some(_) if staged.follows && files.state.in_flight().is_some() => None,
             Some(_) if staged.follows => Some(files.decline(Outcome::Concluded)?),
             Some(target) => swap(node, &mut files, order, target)?,
-            None if order.permit == Permit::Release => return release(node, files).map(Poll::Ready),
+            None if order.permit == Permit::Vacated && files.current_hash().is_some() => {
+                let message = "it has the set's manifest and no mirror pod; check the kubelet's log";
+                Some(files.refuse(Refusal::NodeChanged, message)?)
+            }
+            None if matches!(order.permit, Permit::Release | Permit::Vacated) => {
+                return release(node, files).map(Poll::Ready);
+            }
             None => return remove(node, files, order),
         },
         None if files.state.in_flight().is_some_and(|swap| swap.token == order.token) => None,
@@ -233,7 +239,9 @@ fn confirm(node: &Node, files: &SetFiles, permit: &Permit, new: &Manifest) -> Re
         Permit::Budget { peers, needed } => Ok(lacks_peers(node, peers, *needed, &current.peer_ports(new))),
         Permit::Broken if !health::may_be_serving(node.host, current)? => Ok(None),
         Permit::Broken => changed("the pod has recovered, so it must wait for the budget"),
-        Permit::FirstInstall | Permit::Unchanged | Permit::Removal | Permit::Release => Ok(Some(preflight::changed())),
+        Permit::FirstInstall | Permit::Unchanged | Permit::Removal | Permit::Release | Permit::Vacated => {
+            Ok(Some(preflight::changed()))
+        }
     }
 }
 

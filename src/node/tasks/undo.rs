@@ -24,6 +24,8 @@ pub(super) fn undo(node: &Node, files: &mut SetFiles, rejection: &Rejection) -> 
         if rejection.etcd.protects() {
             match etcd::consent(node, files, Stop::Now(None), !is_serving)? {
                 Consent::Given { .. } => {}
+                // A lone member has no election to wait for.
+                Consent::Pending if matches!(rejection.permit, Permit::Budget { needed: 0, .. }) => {}
                 Consent::Pending => return Ok(Some(Outcome::refused(Refusal::QuorumAtRisk, "etcd has no leader"))),
                 Consent::Refused(outcome) => return Ok(Some(outcome)),
             }

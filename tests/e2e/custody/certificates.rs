@@ -25,8 +25,7 @@ const FILES: [&str; 8] = [
 /// not.
 fn await_reports(lab: &Lab, are_short: bool) {
     lab.eventually("the certificates to be reported", || {
-        let (is_listed, listing) = super::run(lab, "certs -o json");
-        let listing: Value = if is_listed { serde_json::from_str(&listing).unwrap() } else { return false };
+        let Some(listing) = super::listing(lab, "certs") else { return false };
         lab.node_names().iter().all(|node| {
             let items = listing["items"].as_array().unwrap().iter().filter(|item| item["node"] == *node);
             let mut own: Vec<Certificate> = items.map(|item| serde_json::from_value(item.clone()).unwrap()).collect();

@@ -27,7 +27,7 @@ fn give_key(lab: &Lab, name: &str, secret: &str) {
 
 /// The Secrets under each key that has any.
 fn holdings(lab: &Lab) -> BTreeMap<String, u64> {
-    let listing: Value = serde_json::from_str(&succeed(lab, "encryption status -o json")).unwrap();
+    let listing = super::listing(lab, "encryption status").unwrap_or_else(|| panic!("{}", lab.diagnosis()));
     let items =
         listing["items"].as_array().unwrap().iter().filter(|it| it["resource"] == "secrets" && it["objects"] != 0);
     items.map(|it| (it["key"].as_str().unwrap().into(), it["objects"].as_u64().unwrap())).collect()

@@ -35,6 +35,12 @@ fn run(lab: &Lab, words: &str) -> (bool, String) {
     (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
+/// What the command prints as JSON, if it succeeds. Its notes go to the other stream.
+fn listing(lab: &Lab, words: &str) -> Option<serde_json::Value> {
+    let output = lab.cli(&format!("{words} -o json"));
+    output.status.success().then(|| serde_json::from_slice(&output.stdout).unwrap())
+}
+
 #[track_caller]
 fn succeed(lab: &Lab, words: &str) -> String {
     let (is_success, said) = run(lab, words);

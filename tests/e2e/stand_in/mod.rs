@@ -42,7 +42,12 @@ fn a_good_change_and_a_typo_go_unnoticed(plane: &Plane) {
             let log = plane.lab.read(&node, &format!("{AUDIT}/{file}"));
             let whole = log.rsplit_once('\n').unwrap_or_else(|| panic!("{file} on {node} has no event")).0;
             let events: Vec<Value> = whole.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-            assert!(events.iter().any(|event| event["requestURI"] == "/api/v1/namespaces/default"), "{file} on {node}");
+            assert!(
+                events
+                    .iter()
+                    .any(|event| event["objectRef"]["name"].as_str().is_some_and(|name| name.starts_with("knocked-"))),
+                "{file} on {node}"
+            );
         }
     }
     plane.unnoticed(|| fails_its_trial(&set, 2, "level: Unsupported value", || plane.audit("Metadta")));

@@ -1774,8 +1774,8 @@ spec:
                 type: integer
               resting:
                 description: |-
-                  Whether every node that is to be updated waits for a window, a promotion or a correction of `spec.rollout`. The
-                  set then leaves the turn to others of its group.
+                  Whether nodes have been assigned a change, and each waits for a window, a promotion or a correction of
+                  `spec.rollout`. The set then leaves the turn to others of its group.
                 type: boolean
               selectedGeneration:
                 description: The generation of the spec by which the members were selected.

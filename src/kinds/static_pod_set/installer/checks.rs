@@ -86,12 +86,14 @@ fn undo(members: &mut [Member], index: usize, (revision, outcome): (Revision, &O
     let needed = if members[index].installation.current_hash.is_some() { set.floor(members.len()) } else { 0 };
     let peers = Peers::without(name, members, needed).map(|peers| (needed > 0).then(|| peers.check(seen)));
     let member = &mut members[index];
+    let has_declined = is_undoing(member) && matches!(outcome, Outcome::PeersSilent(_) | Outcome::Refused { .. });
+    let is_superseded = set.status().publication.latest_available_revision != Some(revision);
     match peers {
         _ if set.management_state() == ManagementState::Unmanaged => {}
+        // The newer revision may be what brings the peers back, and they would wait for this node's claim.
+        _ if is_superseded && (has_declined || peers.is_err()) => return false,
         // The node has looked for itself, and will not. It keeps its claim, and is told again.
-        Ok(_) if is_undoing(member) && matches!(outcome, Outcome::PeersSilent(_) | Outcome::Refused { .. }) => {
-            reports::end_phase(member, reports::answer(outcome.clone()), None, plan);
-        }
+        Ok(_) if has_declined => reports::end_phase(member, reports::answer(outcome.clone()), None, plan),
         Ok(peers) => {
             if let Some(check) = peers {
                 plan.confirm(check);
@@ -100,8 +102,6 @@ fn undo(members: &mut [Member], index: usize, (revision, outcome): (Revision, &O
             // Staging is what carries the order.
             apply(member, Event::Cancel);
         }
-        // The newer revision may be what brings the peers back, and they would wait for this node's claim.
-        Err(_) if set.status().publication.latest_available_revision != Some(revision) => return false,
         Err(shortfall) => member.blocker = Some(Blocker::Undo(shortfall)),
     }
     true

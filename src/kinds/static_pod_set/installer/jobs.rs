@@ -9,6 +9,7 @@ use crate::api::labels::Role;
 use crate::api::{CheckOutcome, CheckRun, Moment, Revision, When};
 use crate::common::revisions::{RevisionContent, input_query};
 use crate::engine::{Filter, Form, Query};
+use crate::kinds::static_pod_set::checks::job_gone;
 use crate::kinds::static_pod_set::job::{self, JOBS, JobView, Log};
 use crate::kinds::static_pod_set::objects::MESSAGE_BYTES;
 use crate::kinds::static_pod_set::{PodView, SetSnapshot};
@@ -124,8 +125,8 @@ fn read_log(
         secrets.extend(files.filter(|(file, _)| file.secret).map(|(_, bytes)| bytes.to_vec()));
         let tail = |container: &String| {
             let log = &found.get::<Log>(container)?.0;
-            let log = if job.mounts_host { &redact::keys(log) } else { log };
-            let tail = Some(redact::tail(log, &secrets, "")).filter(|it| !it.is_empty())?;
+            let tail = if job.mounts_host { redact::wary_tail(log, &secrets) } else { redact::tail(log, &secrets, "") };
+            let tail = Some(tail).filter(|it| !it.is_empty())?;
             Some(if job.containers.len() > 1 { format!("[{container}]\n{tail}") } else { tail })
         };
         memory.logs.insert(&job.name, job.containers.iter().filter_map(tail).collect::<Vec<_>>().join("\n"), now);
@@ -141,7 +142,12 @@ pub(super) fn run(seen: &SetSnapshot, members: &mut [Member], plan: &mut Plan) {
         let (job, template) = (seen.jobs.get(name).map(AsRef::as_ref), seen.set.spec.rollout.checks.get(when));
         match (outcome, template.zip(member.node), job) {
             // The record is what keeps Jobs watched, so it goes after its Job. An undoing needs its cause.
-            (_, None, None) if !run.undoing || run.attempt.is_none() => *member.installation.check_mut(when) = None,
+            (_, None, None) if !run.undoing || run.attempt.is_none() => {
+                if *outcome == CheckOutcome::Running {
+                    plan.confirm(job_gone(seen, name));
+                }
+                *member.installation.check_mut(when) = None;
+            }
             (CheckOutcome::Running, Some(_), None) if run.attempt.is_none() => {
                 *member.installation.check_mut(when) = None
             }

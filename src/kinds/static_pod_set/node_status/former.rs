@@ -139,7 +139,7 @@ fn task(seen: &SetSnapshot, former: &FormerMember) -> Task {
         None => Task::Stage(Stage { attempt: id.unwrap_or_default(), payload: None, rejection: None }.into()),
         Some(token) => Task::Commit(Commit {
             token,
-            permit: if is_left { Permit::Release } else { Permit::Removal },
+            permit: if is_left { Permit::Vacated } else { Permit::Removal },
             gate: health_gate(seen),
             renews: false,
             most_pods: None,

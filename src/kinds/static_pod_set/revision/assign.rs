@@ -9,7 +9,7 @@ use crate::common::NodeView;
 use crate::engine::Plan;
 use crate::kinds::static_pod_set::SetSnapshot;
 use crate::kinds::static_pod_set::blocker::Blocker;
-use crate::kinds::static_pod_set::controls::is_untried;
+use crate::kinds::static_pod_set::controls::{is_canary_starved, is_down};
 use crate::kinds::static_pod_set::owner::has_owner;
 use crate::kinds::static_pod_set::start::{Rules, Start, may_start};
 use crate::revision::Content;
@@ -26,6 +26,7 @@ pub(crate) fn assign(
     let (status, rules) = (seen.set.status(), Rules { awaited: awaited.as_ref(), ..Rules::of(&seen.set) });
     let content = |revision: Revision| fresh.filter(|_| revision == latest).or_else(|| seen.content(revision));
     let (within_cap, newcomers) = (within_cap(seen, latest), rules.newcomers_revision());
+    let is_starved = is_canary_starved(seen, latest);
 
     let mirrors = seen.pods_with(Role::Operand).filter_map(|pod| Some((&pod.node, pod.hash.as_ref()?))).collect();
     let (mut problems, mut is_complete) = (Vec::new(), true);
@@ -61,7 +62,7 @@ pub(crate) fn assign(
             {
                 Some(latest)
             }
-            Err(Blocker::Canary) if !is_new && is_untried(&seen.set, latest) && is_down(seen, entry) => Some(latest),
+            Err(Blocker::Canary) if !is_new && is_starved && is_down(seen, entry) => Some(latest),
             // What the owner has written anew is no revision.
             Err(_) => newcomers.filter(|_| is_new || (has_owner(&seen.set) && kept.desired_revision.is_none())),
         };
@@ -116,12 +117,6 @@ fn has_pod_to_meet(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
     seen.set.spec.overlay.is_some()
         && entry.membership.node_ready == Some(true)
         && seen.pods_with(Role::Operand).any(|mirror| mirror.node == entry.node_name)
-}
-
-/// As far as the API shows. Only its node can confirm it.
-fn is_down(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
-    let mirror = || seen.pods_with(Role::Operand).find(|pod| pod.node == entry.node_name).map(|pod| pod.ready);
-    entry.guarding.guard.as_ref().and_then(|guard| guard.ready).or_else(mirror) != Some(true)
 }
 
 /// The nodes that `maxUpdated` has room for.
