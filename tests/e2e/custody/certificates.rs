@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use static_pod_operator::api::{Certificate, Moment};
 
 use super::{COMPONENTS, refuse, set, succeed, unnoticed};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{API, refuse, set, succeed, unnoticed};
 use crate::lab::{BINARY, Lab, RESOURCES, says};
