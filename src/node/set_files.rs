@@ -118,6 +118,11 @@ impl<'a> SetFiles<'a> {
                 if swap.renewal.is_some() {
                     pod::open_certificates(&mut watchdog);
                 }
+                // A swap whose `after` check fails has had a watchdog already. The same file would be the same pod to
+                // the kubelet, which may still know that one as finished, and start nothing.
+                if matches!(swap.phase, SwapPhase::Restoring { .. }) {
+                    watchdog.metadata.annotations = Some([("staticpod.dev/restoring".into(), "true".into())].into());
+                }
                 json!(watchdog)
             })?;
             // Only a watchdog that runs is sure to take it away again.
