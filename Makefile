@@ -1,7 +1,7 @@
 # The demo and the tests share one quick build. Whatever ships or is measured is built like the image.
 ifeq ($(origin PROFILE),undefined)
 PROFILE = dist
-demo test test-full test-versions test-build: PROFILE = quick
+demo test test-full test-matrix test-build: PROFILE = quick
 endif
 KEEP ?=
 ARGS ?=
@@ -19,7 +19,7 @@ ANY_TESTBED = $(firstword $(wildcard $(BIN)/testbed $(CARGO_TARGET_DIR)/$(HOST)/
 # every target share one build of the dependencies.
 CARGO_FLAGS = --workspace --profile $(PROFILE)
 
-.PHONY: help build image demo bench down test test-full test-versions test-build lint crds alerts chart
+.PHONY: help build image release demo bench down test test-full test-matrix test-build lint crds alerts chart
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' Makefile
@@ -32,6 +32,9 @@ build: ## Build the operator and the test cluster's command
 image: build ## Write the operator's image to target/image.tar, without Docker
 	@mkdir -p target
 	$(BIN)/testbed image $(BIN)/static-pod-operator
+
+release: build ## Push the image to IMAGE=REPOSITORY, and write install.yaml and the chart into target/published
+	scripts/release target/published linux-$(if $(filter aarch64%,$(HOST)),arm64,amd64)=$(BIN)/static-pod-operator
 
 # It builds for itself: in `make demo image`, one shared prerequisite would be built under one profile only.
 demo: ## Roll a static pod across three nodes, real if possible; KEEP=1 leaves them running
@@ -52,15 +55,15 @@ test: ## Run every test but the long ones; ARGS goes to cargo test
 
 test-full: export SIMULATOR_SEEDS ?= 100000
 test-full: ## Run the long tests too, and more seeds; ARGS='-- --ignored' runs only the long tests
-	@scripts/setup build cluster test
+	@scripts/setup build cluster test full
 	@scripts/build-released
 	LONG_TESTS=1 scripts/test $(PROFILE) $(ARGS)
-	$(if $(ARGS),,scripts/test-versions $(PROFILE))
+	$(if $(ARGS),,scripts/test-matrix $(PROFILE))
 	$(if $(ARGS),,scripts/check-package --install)
 
-test-versions: ## Run the main tests on each older Kubernetes; ARGS names versions, such as v1.30.14
-	@scripts/setup build cluster test
-	scripts/test-versions $(PROFILE) $(ARGS)
+test-matrix: ## Run the main tests on older Kubernetes, containerd 2 and IPv6; ARGS names rows, such as v1.30.14
+	@scripts/setup build cluster test full
+	scripts/test-matrix $(PROFILE) $(ARGS)
 
 test-build: ## Build the tests without running them
 	@scripts/setup build

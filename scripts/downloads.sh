@@ -1,4 +1,4 @@
-# What get-kubernetes and get-tools share.
+# What the scripts that fetch or run other projects' programs share.
 # shellcheck shell=bash
 
 # shellcheck disable=SC2034
@@ -7,7 +7,7 @@ tools=$(realpath --canonicalize-missing "${TESTBED_TOOLS:-$(dirname "$0")/../tar
 remedy='install micromamba'
 
 say() {
-    echo "setup: $*" >&2
+    echo "${0##*/}: $*" >&2
 }
 
 fail() {

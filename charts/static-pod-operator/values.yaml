@@ -1,12 +1,15 @@
 # The defaults give what `kubectl apply -k manifests` gives. values.schema.json refuses a key that it does not list.
 
-# Node-side pods run this image too, and some are static pods: every node must get it without a pull secret.
+# Node-side pods run this image too.
 image:
   repository: localhost/static-pod-operator
   tag: dev
   # sha256:…, used in place of the tag.
   digest: ""
   pullPolicy: IfNotPresent
+
+# Such as [{name: registry}]. Each must be in the release's namespace and in every one of operandNamespaces.
+imagePullSecrets: []
 
 # The namespaces that may hold static pods. They must exist. The operator can read their Secrets.
 operandNamespaces: [kube-system]

@@ -37,6 +37,9 @@ pub struct Attempt {
     /// that they have not just booted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub calls_kubelets: bool,
+    /// Whether the node has a virtual address that the pod or its files name. It then goes after those that have none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub holds_address: bool,
     /// The images that the kubelet was asked to pull.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,

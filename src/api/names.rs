@@ -57,6 +57,10 @@ text_type! {
     Token
 }
 
+impl Token {
+    pub(crate) const LENGTH: usize = 10;
+}
+
 impl ContentHash {
     const LENGTH: usize = 16;
 

@@ -399,7 +399,8 @@ pub enum LogLevel {
     },
 ]))]
 pub struct Paths {
-    /// The kubelet's `staticPodPath`. The pod's file is `<manifestDir>/<name>.yaml`.
+    /// The kubelet's `staticPodPath`. The pod's file is `<manifestDir>/<name>.yaml`. On a node of k3s or RKE2, the
+    /// default stands for that distribution's directory.
     #[schemars(schema_with = "path_schema")]
     pub manifest_dir: String,
     /// Holds `<name>/`, with the files of each revision and the node's state.

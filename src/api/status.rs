@@ -102,6 +102,9 @@ pub struct Selection {
     /// The nodes that no longer match the selector, and still have the pod. `spec.removeFrom` takes it off.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub former_members: Vec<FormerMember>,
+    /// The nodes whose root mount is private. The operator's pods mount it there without propagation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub private_root_nodes: Vec<NodeName>,
 }
 
 /// What has been made of the spec and its inputs.

@@ -8,7 +8,7 @@ use kube::{Api, Client, ResourceExt};
 
 use super::Outcome;
 use super::cluster::{ask, unless_done};
-use crate::api::{Paths, Uid, labels};
+use crate::api::labels;
 use crate::common::{NodeView, id};
 use crate::kinds::static_pod_set::{Ending, PodView};
 use crate::protocol::{Site, pod};
@@ -18,30 +18,28 @@ const PACE: Duration = Duration::from_millis(300);
 pub(super) struct Errand<'a> {
     pub client: &'a Client,
     pub node: &'a NodeView,
+    pub site: &'a Site,
     /// Reads on from "cannot".
     pub doing: &'a str,
     pub patience: Duration,
 }
 
-/// For the static pod of this name, which need have no set.
-pub(super) fn site(name: &str, namespace: &str, node: &NodeView, paths: &Paths) -> Site {
-    Site {
-        set: name.into(),
-        set_uid: Uid::default(),
-        namespace: namespace.into(),
-        node: node.name.clone(),
-        node_ip: node.ip,
-        paths: paths.clone(),
-    }
-}
-
 impl Errand<'_> {
-    /// Runs `pod` to its end, has `read` take what it has left, and deletes it whatever happens.
+    /// Runs the pod that `make` gives to its end, and has `read` take what it has left.
     pub async fn run<T>(
         &self,
-        mut pod: Pod,
-        read: impl AsyncFnOnce(&Api<Pod>, &str, Ending) -> Outcome<T>,
+        make: impl Fn(Site) -> Pod,
+        read: impl AsyncFn(&Api<Pod>, &str, Ending) -> Outcome<T>,
     ) -> Outcome<T> {
+        match self.attempt(make(self.site.clone()), &read).await {
+            Err(error) if error.is::<PrivateRoot>() => {}
+            result => return result,
+        }
+        self.attempt(make(Site { has_private_root: true, ..self.site.clone() }), &read).await
+    }
+
+    /// It deletes the pod whatever happens.
+    async fn attempt<T>(&self, mut pod: Pod, read: impl AsyncFn(&Api<Pod>, &str, Ending) -> Outcome<T>) -> Outcome<T> {
         let (doing, seconds) = (self.doing, self.patience.as_secs());
         if self.node.is_under_pressure() {
             pod::make_critical(&mut pod);
@@ -59,9 +57,12 @@ impl Errand<'_> {
 
         let follow = async {
             loop {
-                match PodView::of(&ask(doing, pods.get(&name)).await?).map(|view| (view.ending, view.trouble)) {
-                    Some((Some(ending), _)) => return read(&pods, &name, ending).await,
-                    Some((None, Some(trouble))) => return Err(format!("cannot {doing}: {trouble}").into()),
+                match PodView::of(&ask(doing, pods.get(&name)).await?) {
+                    Some(PodView { ending: Some(ending), .. }) => return read(&pods, &name, ending).await,
+                    Some(PodView { meets_private_root: true, .. }) => return Err(PrivateRoot.into()),
+                    Some(PodView { trouble: Some(trouble), .. }) => {
+                        return Err(format!("cannot {doing}: {trouble}").into());
+                    }
                     _ => tokio::time::sleep(PACE).await,
                 }
             }
@@ -79,3 +80,7 @@ impl Errand<'_> {
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
 pub(super) struct Interrupted;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the node's runtime will not mount its root")]
+struct PrivateRoot;

@@ -79,14 +79,14 @@ pub(super) async fn run(options: Options) -> Outcome {
     if let Some(root) = &options.output_dir {
         return results.iter().try_for_each(|product| write_out(root, product));
     }
-    let shown: Vec<Rendering> = results.iter().map(|it| Rendering::new(&it.rendered, &it.live, it.paths)).collect();
+    let shown: Vec<Rendering> = results.iter().map(|it| Rendering::new(&it.rendered, &it.live, &it.paths)).collect();
     let texts = shown.iter().map(Rendering::text).collect::<Result<Vec<_>, _>>()?;
     options.output.print(&json!({"items": shown}), || texts.join("---\n"))
 }
 
 /// What one set gives the node.
-struct Product<'a> {
-    paths: &'a Paths,
+struct Product {
+    paths: Paths,
     rendered: Rendered,
     live: Content,
     /// The name under which kubeadm's manifest mounts the files.
@@ -113,7 +113,7 @@ impl Options {
         Ok(self.client.get_or_init(|| client).clone())
     }
 
-    async fn render<'a>(&self, bundle: &Bundle, set: &'a StaticPodSet) -> Outcome<Product<'a>> {
+    async fn render(&self, bundle: &Bundle, set: &StaticPodSet) -> Outcome<Product> {
         let recipe = Recipe::from(set);
         let mut inputs = bundle.inputs_of(recipe)?;
         let lacking: Vec<_> = inputs_of(set).into_iter().filter(|input| !inputs.contains_key(input)).collect();
@@ -141,7 +141,7 @@ impl Options {
         };
         let hint = "describe the node with --node-ip, --node-label and --node-annotation";
         let node = self.node(bundle, &content).await.map_err(|error| format!("{error}; or {hint}"))?;
-        let (paths, facts) = (&set.spec.paths, node.facts(&content.document));
+        let (paths, facts) = (&node.paths(&set.spec.paths), node.facts(&content.document));
         let plain = content.render(&facts, paths).map_err(|error| format!("{}: {error}, or {hint}", self.node))?;
         let base = if content.document.is_overlay() && self.output_dir.is_none() {
             Some(self.base(bundle, set, &plain.content.document).await?)
@@ -170,7 +170,7 @@ impl Options {
         }
         let live = salted(assemble_live(recipe, &|input| inputs.get(input))?);
         let carried = carried.filter(|carried| carried.document.shares_files_with(&content.document));
-        Ok(Product { paths, rendered, live, shared: carried.unwrap_or(content).document.shared_name() })
+        Ok(Product { paths: paths.clone(), rendered, live, shared: carried.unwrap_or(content).document.shared_name() })
     }
 
     /// The cluster is asked if it has been already, or for the name that kubeadm's manifest will mount. Files that are

@@ -11,13 +11,13 @@ use serde::de::DeserializeOwned;
 
 use super::Outcome;
 use super::cluster::{OPERATOR, ask};
-use super::errand::{Errand, site};
+use super::errand::Errand;
 use crate::api::Paths;
-use crate::common::NodeView;
+use crate::common::{NodeView, OperatorImage};
 use crate::kinds::static_pod_set::Ending;
 use crate::manifest::yaml::YamlDocument;
 use crate::node::tasks::Survey;
-use crate::protocol::{Order, Task, pod};
+use crate::protocol::{Order, Site, Task, pod};
 use crate::text;
 
 const AT_ONCE: usize = 20;
@@ -30,17 +30,16 @@ pub(super) struct Surveyor<'a> {
     /// Where the reading pods run.
     pub namespace: &'a str,
     pub paths: &'a Paths,
-    pub image: String,
+    pub image: OperatorImage,
 }
 
 /// The image that the installed operator runs, which the nodes can therefore get.
-pub(super) async fn operator_image(client: &Client) -> Outcome<String> {
+pub(super) async fn operator_image(client: &Client) -> Outcome<OperatorImage> {
     let labelled = ListParams::default().labels(OPERATOR);
     let found = ask("find the operator's Deployment", Api::<Deployment>::all(client.clone()).list(&labelled)).await?;
-    let containers =
-        found.into_iter().filter_map(|deployment| deployment.spec?.template.spec).flat_map(|pod| pod.containers);
-    let image = containers.filter(|container| container.name == "operator").find_map(|container| container.image);
-    Ok(image.ok_or("the operator is not installed; install it, or pass --image")?)
+    let mut pods = found.into_iter().filter_map(|deployment| deployment.spec?.template.spec);
+    let pod = pods.find(|pod| pod.containers.iter().any(|container| container.name == "operator"));
+    Ok(OperatorImage::of(&pod.ok_or("the operator is not installed; install it, or pass --image")?))
 }
 
 /// The one file on a node that defines the pod, with notes on what the kubelet passes over in it.
@@ -49,7 +48,7 @@ pub(super) fn only_file(
     survey: &Survey,
     paths: &Paths,
 ) -> Outcome<Option<(YamlDocument, Vec<String>)>> {
-    let place = |file: &str| format!("{}:{}/{file}", node.name, paths.manifest_dir);
+    let place = |file: &str| format!("{}:{}/{file}", node.name, node.paths(paths).manifest_dir);
     match &survey.files[..] {
         [] => Ok(None),
         [(file, text)] => Ok(Some(YamlDocument::read_manifest(&place(file), text.as_bytes())?)),
@@ -89,9 +88,9 @@ impl Surveyor<'_> {
         doing: &str,
         patience: Duration,
     ) -> Outcome<T> {
-        let site = site(self.name, self.namespace, node, self.paths);
-        let reader = pod::for_order("", &Order { site, task }, &self.image);
-        let errand = Errand { client: self.client, node, doing, patience };
+        let site = &node.site(self.name, self.namespace, self.paths, &self.image.pull_secrets);
+        let reader = |site: Site| pod::for_order("", &Order { site, task: task.clone() }, &self.image.name);
+        let errand = Errand { client: self.client, node, site, doing, patience };
         let read = async |pods: &Api<Pod>, name: &str, ending: Ending| {
             if !ending.succeeded {
                 return Err(format!("cannot {doing}: {}", ending.message).into());

@@ -8,16 +8,16 @@ use kube::{Api, Client, ResourceExt};
 use semver::Version;
 
 use super::cluster::{self, Connection, ask};
-use super::errand::{Errand, Interrupted, site};
+use super::errand::{Errand, Interrupted};
 use super::survey::operator_image;
 use super::view::one_line;
 use super::{Outcome, output};
 use crate::api::labels::{self, Role};
 use crate::api::{NodeSelector, Paths};
-use crate::common::NodeView;
+use crate::common::{NodeView, OperatorImage};
 use crate::kinds::static_pod_set::Ending;
 use crate::kubeadm::{CONFIG_KEY, CONFIG_MAP, Component, Config, NAMESPACE};
-use crate::protocol::{self, Checked, Order, Report, Task, UpgradeCheck, pod};
+use crate::protocol::{self, Checked, Order, Report, Site, Task, UpgradeCheck, pod};
 use crate::text;
 
 const CHECK_PATIENCE: Duration = Duration::from_mins(5);
@@ -53,16 +53,20 @@ pub(super) async fn run(options: Options) -> Outcome {
         return Err(format!("{name:?} is no control-plane node; choose from {known}").into());
     }
     nodes.retain(|node| options.node.is_empty() || options.node.iter().any(|name| name == node.name.as_str()));
+    let image = match &options.image {
+        Some(image) => OperatorImage::named(image),
+        None => operator_image(&client).await?,
+    };
     let order = UpgradeCheck {
         // As kubeadm does, since a tag cannot have a plus.
         tag: format!("v{}", options.to).replace('+', "_"),
         config: config(&client).await?,
         etcd_image: options.etcd_image,
-        image: if let Some(image) = options.image { image } else { operator_image(&client).await? },
+        image: image.name,
         most_pods: None,
     };
     // Every pod is seen to its end, so that none is left behind when another fails.
-    let found = join_all(nodes.iter().map(|node| check_node(&client, node, &order))).await;
+    let found = join_all(nodes.iter().map(|node| check_node(&client, node, &order, &image.pull_secrets))).await;
     let found = found.into_iter().collect::<Outcome<Vec<_>>>()?.concat();
     let to = options.to;
     match found.iter().filter(|checked| !matches!(checked, Checked::Passed(_))).count() {
@@ -85,10 +89,16 @@ async fn config(client: &Client) -> Outcome<Option<Config>> {
 }
 
 /// One component at a time, which is what the node is sure to have memory for.
-async fn check_node(client: &Client, node: &NodeView, order: &UpgradeCheck) -> Outcome<Vec<Checked>> {
+async fn check_node(
+    client: &Client,
+    node: &NodeView,
+    order: &UpgradeCheck,
+    pull_secrets: &[String],
+) -> Outcome<Vec<Checked>> {
     let mut found = Vec::new();
     for component in Component::ALL.into_iter().filter(|component| component.secure_port().is_some()) {
-        let checked = match Box::pin(check(client, node, component, order)).await {
+        let site = node.site(component.name(), NAMESPACE, &Paths::default(), pull_secrets);
+        let checked = match Box::pin(check(client, node, &site, order)).await {
             Err(error) if error.is::<Interrupted>() => return Err(error),
             checked => checked.unwrap_or_else(|error| Checked::Untried(error.to_string())),
         };
@@ -104,23 +114,25 @@ async fn check_node(client: &Client, node: &NodeView, order: &UpgradeCheck) -> O
     Ok(found)
 }
 
-async fn check(client: &Client, node: &NodeView, component: Component, order: &UpgradeCheck) -> Outcome<Checked> {
+async fn check(client: &Client, node: &NodeView, site: &Site, order: &UpgradeCheck) -> Outcome<Checked> {
     if !node.ready {
         return Err("the node is not Ready".into());
     }
-    let site = site(component.name(), NAMESPACE, node, &Paths::default());
     let task = Task::UpgradeCheck(UpgradeCheck { most_pods: node.most_pods, ..order.clone() });
-    let judge = pod::for_order("", &Order { site: site.clone(), task }, &order.image);
-    let errand = Errand { client, node, doing: "run its trial", patience: CHECK_PATIENCE };
+    let judge = |site: Site| pod::for_order("", &Order { site, task: task.clone() }, &order.image);
+    let errand = Errand { client, node, site, doing: "run its trial", patience: CHECK_PATIENCE };
     let read = async |_: &Api<Pod>, _: &str, ending: Ending| {
         Ok(Report::decode(&ending.message).map_or(protocol::Outcome::Error(ending.message), |report| report.outcome))
     };
-    let mut outcome = errand.run(judge.clone(), read).await?;
+    let mut outcome = errand.run(judge, read).await?;
     if let protocol::Outcome::NeedsImages(images) = &outcome {
         let images: Vec<(&str, bool)> = images.iter().map(|image| (image.as_str(), false)).collect();
-        let mut puller = pod::for_pull("", &site, &images, None, &order.image);
-        // The operator deletes a set's pull pods unless they are its own.
-        puller.labels_mut().insert(labels::ROLE.into(), Role::Check.as_str().into());
+        let puller = |site: Site| {
+            let mut puller = pod::for_pull("", &site, &images, None, &order.image);
+            // The operator deletes a set's pull pods unless they are its own.
+            puller.labels_mut().insert(labels::ROLE.into(), Role::Check.as_str().into());
+            puller
+        };
         Errand { doing: "get its image", patience: PULL_PATIENCE, ..errand }.run(puller, read).await?;
         outcome = errand.run(judge, read).await?;
     }

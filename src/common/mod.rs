@@ -1,12 +1,14 @@
 //! What the kinds share: the views of common objects, publishing revisions, folding status, and disruption budgets.
 
 pub mod disruption;
+mod image;
 pub mod machines;
 mod nodes;
 mod objects;
 pub mod revisions;
 pub mod status;
 
+pub use image::OperatorImage;
 pub use nodes::{NODES, NodeView};
 pub use objects::{CONFIG_MAPS, ObjectView, Owner, RevisionMark, SECRETS, id, immutable_secret, owned_by};
 pub(crate) use objects::{annotation, label, uid};

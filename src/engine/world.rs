@@ -17,6 +17,8 @@ pub struct World {
     pub kinds: &'static [AnyKind],
     /// The operator's own image.
     pub image: Arc<str>,
+    /// The names of the Secrets that give it.
+    pub pull_secrets: Arc<[String]>,
     /// The operator's service account, as `namespace:name`.
     pub account: Arc<str>,
     /// Random bytes, drawn once for each process, since a plan can draw none. They are as secret as any Secret.

@@ -18,6 +18,13 @@ fn image_of<'a>(user: &'a Value, [image, policy]: [&str; 2]) -> (&'a str, bool) 
     (image, user[policy].as_str().filter(|it| !it.is_empty()).map_or(floats, |policy| policy == "Always"))
 }
 
+/// An image's name without its tag and its digest.
+pub(crate) fn repository(image: &str) -> &str {
+    let named = image.split('@').next().unwrap_or(image);
+    // A colon before the last slash is a registry's port.
+    named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(name, _)| name)
+}
+
 impl Manifest {
     /// The image of each container and image volume, and whether the kubelet asks the registry for it at every start.
     pub fn images(&self) -> impl Iterator<Item = (&str, bool)> {

@@ -27,6 +27,7 @@ pub(crate) use downgrade::{Kinship, kinship};
 pub use expand::{Facts, Reference};
 pub(crate) use field::{Field, is_set};
 pub use file::{ManifestFile, Ownership};
+pub(crate) use images::repository;
 pub use invalid::Invalid;
 pub use pod::Manifest;
 pub(crate) use pod::{fill_priority, priority_of};

@@ -1,6 +1,8 @@
 //! Everything about a node that is not our files: its container runtime, kubelet, clock and neighbours.
 
 use std::collections::BTreeMap;
+use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -27,6 +29,12 @@ pub trait Host {
     fn last_words(&self, container: &Container) -> Option<LastWords>;
     /// `None` if the node does not have it.
     fn image_id(&self, image: &str) -> Result<Option<String>, Error>;
+    /// Those under which a registry has given the node that image.
+    fn image_digests(&self, image: &str) -> Result<Vec<String>, Error>;
+    /// The addresses that the node's interfaces have at present.
+    fn addresses(&self) -> Vec<IpAddr>;
+    /// The bytes of the running program.
+    fn program(&self) -> io::Result<Vec<u8>>;
     fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<(), Error>;
     /// `None` if nothing is at that path of the node.
     fn path_kind(&self, path: &str) -> Option<PathKind>;

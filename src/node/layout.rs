@@ -6,6 +6,7 @@
 //! <manifestDir>/<set>.trial-<token>.yaml      just before a swap of a control-plane component
 //! <manifestDir>/<set>.stand-in-<token>.yaml   during a swap of an API server
 //! <manifestDir>/<set>.check-<token>.yaml      during `upgrade-check`
+//! <manifestDir>/.<one of those>.program       the operator's binary, if its image takes a pull secret
 //! <manifestDir>/.<set>.last-good              during a swap, so that falling back needs no free space
 //! <resourceDir>/<set>/state.json
 //! <resourceDir>/<set>/.verdict                during a swap, so that saying how it ended needs none either
@@ -97,6 +98,11 @@ impl Layout {
     /// The name of that manifest, given the one in it.
     pub(super) fn helper_file(&self, pod: &str) -> String {
         format!("{}.{}.yaml", self.set, pod.strip_prefix(&self.set).unwrap_or(pod).trim_start_matches('-'))
+    }
+
+    /// The name of the binary that such a manifest mounts.
+    pub(super) fn program_of(helper_file: &str) -> String {
+        format!(".{helper_file}.program")
     }
 
     pub(super) fn reserve(&self) -> PathBuf {

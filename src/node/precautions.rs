@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::{Error, Layout, Node, Saved, SetFiles, keys};
-use crate::manifest::{Manifest, Ownership};
+use crate::manifest::{Manifest, Ownership, repository};
 use crate::protocol::pod;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -87,12 +87,25 @@ fn moved_images(node: &Node, manifest: &Manifest) -> Result<Vec<(String, String)
         let Some(container) = own.clone().rfind(|it| written["name"] == *it.name && !it.image.is_empty()) else {
             continue;
         };
-        let tagged = node.host.image_id(written["image"].as_str().unwrap_or_default())?;
-        if tagged.zip(node.host.image_id(&container.image)?).is_some_and(|(tagged, running)| tagged != running) {
-            // The kubelet takes no bare id for an image's name.
-            let prefix = if container.image.contains(':') { "" } else { "sha256:" };
-            moved.push((container.name.clone(), format!("{prefix}{}", container.image)));
+        let named = written["image"].as_str().unwrap_or_default();
+        let Some((tagged, running)) = node.host.image_id(named)?.zip(node.host.image_id(&container.image)?) else {
+            continue;
+        };
+        if tagged != running {
+            moved.push((container.name.clone(), exact_name(node, named, &container.image, &running)?));
         }
     }
     Ok(moved)
+}
+
+/// A name for the image `id`, which the runtime calls `listed`. A kubelet that records its pulls gives it to a pod only
+/// under the repository that it was pulled from, spelt as it was in `named`.
+fn exact_name(node: &Node, named: &str, listed: &str, id: &str) -> Result<String, Error> {
+    for name in node.host.image_digests(listed)?.iter().map(|digest| format!("{}@{digest}", repository(named))) {
+        if node.host.image_id(&name)?.as_deref() == Some(id) {
+            return Ok(name);
+        }
+    }
+    // The kubelet takes no bare id for an image's name.
+    Ok(if listed.contains(':') { listed.into() } else { format!("sha256:{listed}") })
 }

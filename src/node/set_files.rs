@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::directories::Directories;
 use super::disk::At;
@@ -104,16 +104,17 @@ impl<'a> SetFiles<'a> {
         }
         let present = self.node.list_manifests()?;
         let mut wanted = BTreeSet::new();
-        let mut keep = |pod: &str, manifest: &dyn Fn() -> Value| {
-            let (name, path) = (layout.helper_file(pod), layout.manifests.join(layout.helper_file(pod)));
-            wanted.extend([path.clone(), layout.spare()]);
-            if present.contains(&name) { Ok(()) } else { disk.replace(&path, format!("{:#}\n", manifest()).as_bytes()) }
+        let mut is_due = |pod: &str| {
+            let file = layout.helper_file(pod);
+            wanted.extend([&file, &Layout::program_of(&file)].map(|name| layout.manifests.join(name)));
+            wanted.insert(layout.spare());
+            (!present.contains(&file)).then_some(file)
         };
         for swap in self.state.watched() {
             let order = |task: fn(Token) -> Task| Order { site: site.clone(), task: task(swap.token.clone()) };
             let (name, image) = (layout.helper(Role::Watchdog, &swap.token), &swap.gate.image);
             let (parents, images) = (swap.precautions.parents(), &swap.precautions.images);
-            keep(&name, &|| {
+            if let Some(file) = is_due(&name) {
                 let mut watchdog = pod::for_watch(&name, &order(Task::Watch), image, &parents, images);
                 if swap.renewal.is_some() {
                     pod::open_certificates(&mut watchdog);
@@ -123,15 +124,19 @@ impl<'a> SetFiles<'a> {
                 if matches!(swap.phase, SwapPhase::Restoring { .. }) {
                     watchdog.metadata.annotations = Some([("staticpod.dev/restoring".into(), "true".into())].into());
                 }
-                json!(watchdog)
-            })?;
+                let watched = self.directories().manifest(&swap.target.hash).ok().flatten();
+                self.node.write_helper(&file, json!(watchdog), image, watched.as_ref().or(self.manifest()))?;
+            }
             // Only a watchdog that runs is sure to take it away again.
             let is_unwatched = self.state.staged.as_ref().is_some_and(|it| it.token == swap.token && !it.watched);
-            if let Some(double) = swap.rehearsal.running().filter(|_| !is_unwatched) {
-                keep(double.pod.name(), &|| match double.cover {
-                    Some(_) => pod::with_sidecar(&double.pod, &order(Task::Usher), image),
-                    None => double.pod.as_value().clone(),
-                })?;
+            if let Some(double) = swap.rehearsal.running().filter(|_| !is_unwatched)
+                && let Some(file) = is_due(double.pod.name())
+            {
+                let (helper, host) = match double.cover {
+                    Some(_) => (pod::with_sidecar(&double.pod, &order(Task::Usher), image), Some(&double.pod)),
+                    None => (double.pod.as_value().clone(), None),
+                };
+                self.node.write_helper(&file, helper, image, host)?;
             }
         }
         let helpers = present.iter().filter(|name| layout.is_helper(name)).map(|name| layout.manifests.join(name));

@@ -23,6 +23,12 @@ pub struct Site {
     /// Where the kubelet aims the probes of a pod on the host network.
     pub node_ip: Option<IpAddr>,
     pub paths: Paths,
+    /// The Secrets in `namespace` that give the operator's image.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pull_secrets: Vec<String>,
+    /// Whether the node's root mount passes no later mounts on, so that its runtime refuses a pod which asks for them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_private_root: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

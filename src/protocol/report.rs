@@ -92,6 +92,8 @@ pub enum Outcome {
         finding: Finding,
         #[serde(default, rename = "callsKubelets", skip_serializing_if = "std::ops::Not::not")]
         calls_kubelets: bool,
+        #[serde(default, rename = "holdsAddress", skip_serializing_if = "std::ops::Not::not")]
+        holds_address: bool,
     },
     NeedsImages(Vec<String>),
     NeedsTrial {

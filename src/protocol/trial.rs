@@ -27,6 +27,9 @@ pub struct Trial {
     /// What it requests beyond the running pod. The kubelet would evict workloads to find that for a static pod.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) requests: BTreeMap<String, Quantity>,
+    /// Whether it must get its images with no pull secret, as the static pod will have to.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(super) without_secrets: bool,
 }
 
 /// The fields of a pod's spec that a node may be unable or unwilling to honour.
@@ -67,8 +70,14 @@ impl Trial {
             terms: Some(Terms::of(new)).filter(|terms| *terms != running.map(Terms::of).unwrap_or_default()),
             ports: host_ports(new).into_iter().filter(|port| !is_held(port)).collect(),
             requests: more.collect(),
+            without_secrets: false,
         };
         (trial != Self::default()).then_some(trial)
+    }
+
+    #[must_use]
+    pub fn without_secrets(self) -> Self {
+        Self { without_secrets: true, ..self }
     }
 
     pub fn needs_room(&self) -> bool {

@@ -12,7 +12,7 @@ mod requests;
 mod supervisor;
 mod watch;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,12 +26,19 @@ use self::client::Clients;
 use self::exporter::Exporter;
 use self::leader::Elector;
 use crate::api::OPERATOR;
+use crate::common::OperatorImage;
 use crate::engine::{Cache, World};
 use crate::kinds::KINDS;
 use crate::text;
 
 pub use self::discovery::discover;
 pub use self::requests::read;
+
+/// The first takes IPv4 too. The second is for a kernel without IPv6.
+const EVERY_ADDRESS: [SocketAddr; 2] = [
+    SocketAddr::new(IpAddr::V6(Ipv6Addr::UNSPECIFIED), 8081),
+    SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 8081),
+];
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Options {
@@ -44,9 +51,9 @@ pub struct Options {
     /// The image for node-side pods, when the operator runs outside the cluster
     #[arg(long)]
     pub image: Option<String>,
-    /// Where to serve /healthz, /readyz and /metrics
-    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0:8081")]
-    pub health_address: SocketAddr,
+    /// Where to serve /healthz, /readyz and /metrics [default: port 8081 of every IPv4 and IPv6 address]
+    #[arg(long, value_name = "ADDRESS")]
+    pub health_address: Option<SocketAddr>,
     /// Act only while holding the Lease. Two active replicas are safe, but get in each other's way
     #[arg(long, value_name = "BOOL", default_value_t = true, action = clap::ArgAction::Set)]
     pub leader_elect: bool,
@@ -69,8 +76,9 @@ pub enum Error {
 /// Runs until `shutdown`. Losing the API server or the Lease only pauses it.
 pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     let clients = Clients::infer().await?;
-    let address = options.health_address;
-    let listener = TcpListener::bind(address).await.map_err(|error| Error::Health(address, error))?;
+    let addresses = options.health_address.as_ref().map_or(&EVERY_ADDRESS[..], std::slice::from_ref);
+    let address = addresses[0];
+    let listener = TcpListener::bind(addresses).await.map_err(|error| Error::Health(address, error))?;
     info!(version = env!("CARGO_PKG_VERSION"), health = %listener.local_addr().unwrap_or(address), "starting");
     let mut world = World::new(&KINDS);
     SystemRandom::new().fill(&mut world.seed).map_err(|_| Error::Randomness)?;
@@ -83,7 +91,8 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
         let (image, account) = introduce(&clients, &options).await;
         {
             let mut world = cache.world();
-            (world.image, world.account) = (image.into(), format!("{}:{account}", options.namespace).into());
+            (world.image, world.pull_secrets) = (image.name.into(), image.pull_secrets.into());
+            world.account = format!("{}:{account}", options.namespace).into();
         }
         tokio::select! {
             () = elector.campaign(&lead, &clients.reconnect), if options.leader_elect => Ok(()),
@@ -103,20 +112,17 @@ pub async fn run(options: Options, shutdown: impl Future<Output = ()>) -> Result
 }
 
 /// The operator's image and service account.
-async fn introduce(clients: &Clients, options: &Options) -> (String, String) {
+async fn introduce(clients: &Clients, options: &Options) -> (OperatorImage, String) {
     if let Some(image) = &options.image {
-        return (image.clone(), OPERATOR.into());
+        return (OperatorImage::named(image), OPERATOR.into());
     }
     let pods = Api::<Pod>::namespaced(clients.requests.clone(), &options.namespace);
     let name = options.pod.as_deref().unwrap_or_default();
     loop {
         match client::within(client::DEADLINE, pods.get(name)).await {
             Ok(pod) => {
-                let mut spec = pod.spec.unwrap_or_default();
-                // A webhook may have put a sidecar first.
-                spec.containers.sort_by_key(|container| container.name != "operator");
-                let image = spec.containers.into_iter().find_map(|container| container.image);
-                return (image.unwrap_or_default(), spec.service_account_name.unwrap_or(OPERATOR.into()));
+                let spec = pod.spec.unwrap_or_default();
+                return (OperatorImage::of(&spec), spec.service_account_name.unwrap_or(OPERATOR.into()));
             }
             Err(error) => warn!("cannot read the operator's own pod {name}: {}", text::causes(&error)),
         }

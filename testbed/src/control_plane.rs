@@ -7,9 +7,9 @@ use rcgen::KeyPair;
 use crate::{
     During, Mode, Result, audit,
     enclosure::Enclosure,
+    family::{Family, api_service, service_ranges},
     files, kubeconfig,
     lock::Lock,
-    network::{API_SERVICE, BRIDGE_IP, SERVICE_RANGE},
     pki::{Authority, MASTERS},
     process::{self, Daemon},
     tools::find_tool,
@@ -34,7 +34,7 @@ impl ControlPlane {
         enclosure.mount_memory("etcd")?;
         let local = |port: u16| SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let [address, clients, peers] =
-            if enclosure.has_namespaces { [API_SERVICE.into(), local(2379), local(2380)] } else { free_addresses()? };
+            if enclosure.has_namespaces { [api_service(), local(2379), local(2380)] } else { free_addresses()? };
         let control_plane = Self {
             address,
             etcd: clients,
@@ -97,8 +97,8 @@ impl ControlPlane {
         }
         // The size limit, in megabytes, keeps the audit log from ever being rotated under a reader.
         let mut flags = words(&format!(
-            "--etcd-servers=http://{etcd} --secure-port={port} --advertise-address={BRIDGE_IP}
-             --service-cluster-ip-range={SERVICE_RANGE} --allow-privileged
+            "--etcd-servers=http://{etcd} --secure-port={port} --advertise-address={bridge}
+             --service-cluster-ip-range={services} --allow-privileged
              --tls-cert-file=pki/api-server.crt --tls-private-key-file=pki/api-server.key --client-ca-file=pki/ca.crt
              --kubelet-client-certificate=pki/kubelet-client.crt --kubelet-client-key=pki/kubelet-client.key
              --kubelet-preferred-address-types=InternalIP --authorization-mode=Node,RBAC
@@ -107,6 +107,8 @@ impl ControlPlane {
              --service-account-key-file=pki/tokens.pub --service-account-signing-key-file=pki/tokens.key
              --audit-policy-file=audit-policy.json --audit-log-path=logs/audit.log --audit-log-maxsize=100000",
             etcd = self.etcd,
+            bridge = Family::first().bridge(),
+            services = service_ranges(),
             port = self.address.port()
         ));
         if !enclosure.has_namespaces {
@@ -128,7 +130,7 @@ impl ControlPlane {
     pub fn start_controllers(&self, enclosure: &Enclosure, authority: &Authority) -> Result<()> {
         for (program, flags) in [("kube-controller-manager", "--root-ca-file=pki/ca.crt"), ("kube-scheduler", "")] {
             let identity = authority.client(&format!("system:{program}"), MASTERS)?;
-            let config = kubeconfig::with_certificate(API_SERVICE.into(), authority, &identity);
+            let config = kubeconfig::with_certificate(api_service(), authority, &identity);
             files::write(&enclosure.dir().join(format!("{program}.conf")), config)?;
             // With a lease to lose, they would exit while a test has the API server stopped.
             let flags = format!("--kubeconfig={program}.conf --leader-elect=false --secure-port=0 {flags}");
@@ -154,7 +156,7 @@ fn free_addresses() -> Result<[SocketAddr; 3]> {
 
 fn write_configuration(enclosure: &Enclosure, authority: &Authority) -> Result<()> {
     let pki = enclosure.dir().join("pki");
-    let hosts = [*API_SERVICE.ip(), BRIDGE_IP, Ipv4Addr::LOCALHOST].map(|ip| ip.to_string());
+    let hosts = [api_service().ip(), Family::first().bridge(), Ipv4Addr::LOCALHOST.into()].map(|ip| ip.to_string());
     files::write(&pki.join("ca.crt"), authority.identity().certificate)?;
     authority.server("kube-apiserver", hosts.into())?.write(&pki.join("api-server"))?;
     authority.client("kube-apiserver-kubelet-client", MASTERS)?.write(&pki.join("kubelet-client"))?;

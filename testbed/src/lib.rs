@@ -25,6 +25,7 @@ mod cluster;
 mod control_plane;
 mod enclosure;
 mod error;
+mod family;
 mod files;
 mod forwarder;
 mod http;
@@ -48,7 +49,7 @@ mod tools;
 mod wait;
 
 pub use audit::{AuditEntry, AuditMark};
-pub use cluster::{Cluster, Knocks, OperatorProcess};
+pub use cluster::{Cluster, Knocks, OperatorProcess, Registry, Server};
 pub use error::{During, Error, Result};
 pub use http::HttpResponse;
 pub use image::{BUSYBOX_IMAGE, ETCD_IMAGE, Image, OPERATOR_IMAGE, PAUSE_IMAGE};

@@ -1,12 +1,12 @@
 //! The cluster's network: one bridge with no route out, and a port for each node.
 //!
 //! Nodes answer ARP for their pods. No one therefore needs a route per node, and all traffic between two nodes, their
-//! pods' included, crosses the bridge, where it can be cut.
+//! pods' included, crosses the bridge, where it can be cut. IPv6 has nothing like that, so there the bridge routes to pods.
 
 use std::{
     fs::File,
     io,
-    net::{Ipv4Addr, SocketAddr, SocketAddrV4, TcpListener, TcpStream},
+    net::{IpAddr, SocketAddr, TcpListener, TcpStream},
     os::fd::{AsFd, AsRawFd},
     path::{Path, PathBuf},
     process::Command,
@@ -17,13 +17,7 @@ use std::{
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
-use crate::{During, Error, Result, files, find_tool, process, tools};
-
-pub const BRIDGE_IP: Ipv4Addr = Ipv4Addr::new(10, 200, 0, 1);
-pub const SERVICE_RANGE: &str = "10.96.0.0/24";
-/// The `kubernetes` Service. Listening on this very address does kube-proxy's job for it.
-pub const API_SERVICE: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(10, 96, 0, 1), 443);
-const POD_RANGE: &str = "10.201.0.0/16";
+use crate::{During, Error, Result, family::Family, files, find_tool, process, tools};
 
 /// A node's place on the bridge, from which its addresses follow. It outlives reboots.
 #[derive(Clone, Copy)]
@@ -46,12 +40,26 @@ impl Port {
         usize::from(self.0) - 1
     }
 
-    pub fn ip(self) -> Ipv4Addr {
-        Ipv4Addr::new(10, 200, 0, Self::FIRST_HOST + self.0)
+    pub fn ip(self) -> IpAddr {
+        self.ip_in(Family::first())
     }
 
-    pub fn pod_range(self) -> String {
-        format!("10.201.{}.0/24", self.0)
+    /// One for each family.
+    pub fn ips(self) -> Vec<IpAddr> {
+        Family::all().iter().map(|family| self.ip_in(*family)).collect()
+    }
+
+    /// As the kubelet's `--node-ip` takes them.
+    pub fn node_ip_flag(self) -> String {
+        self.ips().iter().map(IpAddr::to_string).collect::<Vec<_>>().join(",")
+    }
+
+    fn ip_in(self, family: Family) -> IpAddr {
+        family.host(Self::FIRST_HOST + self.0)
+    }
+
+    pub fn pod_range(self, family: Family) -> String {
+        family.pods_of(self.0)
     }
 
     /// Stands for the node where its name may be too long: in links and file names.
@@ -82,42 +90,65 @@ impl Network {
     pub fn create(pid: i32) -> Result<Self> {
         let network = Self::of_process(pid)?;
         // Without an address of its own, a bridge borrows a port's and changes it when that node stops.
-        network.configure(&format!(
-            "link set lo up
-             address add {service}/32 dev lo
-             link add cluster address 02:00:00:00:01:00 type bridge
-             address add {BRIDGE_IP}/24 dev cluster
-             link set cluster up
-             route add {POD_RANGE} dev cluster",
-            service = API_SERVICE.ip()
-        ))?;
+        network.prepare()?;
+        network.configure("link add cluster address 02:00:00:00:01:00 type bridge\nlink set cluster up")?;
+        for family in Family::all() {
+            let (service, bridge, prefix) = (family.api_service(), family.bridge(), family.prefix());
+            network.configure(&format!(
+                "address add {service} dev lo
+                 address add {bridge}/{prefix} dev cluster
+                 route add {} dev cluster",
+                family.pods()
+            ))?;
+        }
         Ok(network)
     }
 
     /// Connects the empty namespace of process `pid` to the bridge.
     pub fn plug(&self, port: Port, pid: i32) -> Result<()> {
-        let (link, ip) = (port.label(), port.ip());
+        let (link, node) = (port.label(), Self::of_process(pid)?);
+        node.prepare()?;
         // The same hardware address at every boot keeps the neighbours' ARP caches true.
         self.configure(&format!(
             "link add {link} type veth peer name eth0 address 02:00:00:00:00:{:02x} netns {pid}
              link set {link} master cluster up",
             port.0
         ))?;
-        let node = Self::of_process(pid)?;
-        // With no default route, an image pull fails at once.
-        node.configure(&format!(
-            "link set lo up
-             address add {ip}/24 dev eth0
-             link set eth0 up
-             route add {POD_RANGE} dev eth0
-             route add {SERVICE_RANGE} via {BRIDGE_IP}"
-        ))?;
-        [("ip_forward", "1"), ("conf/eth0/proxy_arp", "1"), ("neigh/eth0/proxy_delay", "0")].into_iter().try_for_each(
-            |(name, value)| {
-                node.inside(|| std::fs::write(format!("/proc/sys/net/ipv4/{name}"), value))
-                    .during(format_args!("set net/ipv4/{name} on {link}"))
-            },
-        )
+        node.configure("link set eth0 up")?;
+        for &family in Family::all() {
+            let (ip, bridge, prefix) = (port.ip_in(family), family.bridge(), family.prefix());
+            let to_pods = if family == Family::V6 { format!("via {bridge}") } else { "dev eth0".into() };
+            // With no default route, a pull from anywhere else fails at once.
+            node.configure(&format!(
+                "address add {ip}/{prefix} dev eth0
+                 route add {} {to_pods}
+                 route add {} via {bridge}",
+                family.pods(),
+                family.services()
+            ))?;
+            if family == Family::V6 {
+                self.configure(&format!("route replace {} via {ip}", port.pod_range(family)))?;
+            }
+        }
+        node.set(&[("ipv4/ip_forward", "1"), ("ipv4/conf/eth0/proxy_arp", "1"), ("ipv4/neigh/eth0/proxy_delay", "0")])
+    }
+
+    /// What a new namespace needs before it gets a link.
+    fn prepare(&self) -> Result<()> {
+        if Family::all().contains(&Family::V6) {
+            // An address is of no use while the kernel looks for its duplicate.
+            self.set(&[("ipv6/conf/default/accept_dad", "0"), ("ipv6/conf/all/forwarding", "1")])?;
+        }
+        self.configure("link set lo up")
+    }
+
+    /// These belong to the namespace.
+    fn set(&self, settings: &[(&str, &str)]) -> Result<()> {
+        self.0.as_ref().ok_or(Error::WrongMode { action: "connect a node", needs: "Options::nodes" })?;
+        settings.iter().try_for_each(|(name, value)| {
+            self.inside(|| std::fs::write(format!("/proc/sys/net/{name}"), value))
+                .during(format_args!("set net/{name} in the cluster"))
+        })
     }
 
     pub fn unplug(&self, port: Port) -> Result<()> {

@@ -17,6 +17,7 @@ pub struct Options {
     pub(crate) mode: Mode,
     pub(crate) nodes: Vec<String>,
     pub(crate) has_namespaces: bool,
+    pub(crate) has_containerd_2: bool,
 }
 
 impl Options {
@@ -26,11 +27,18 @@ impl Options {
     }
 
     pub fn named_nodes(names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { mode: Mode::Nodes, nodes: names.into_iter().map(Into::into).collect(), has_namespaces: true }
+        Self { mode: Mode::Nodes, nodes: names.into_iter().map(Into::into).collect(), ..Self::api_only() }
     }
 
     pub fn api_only() -> Self {
-        Self { mode: Mode::ApiOnly, nodes: Vec::new(), has_namespaces: true }
+        let has_containerd_2 = std::env::var("TESTBED_CONTAINERD").as_deref() == Ok("2");
+        Self { mode: Mode::ApiOnly, nodes: Vec::new(), has_namespaces: true, has_containerd_2 }
+    }
+
+    /// In place of the machine's own, as `TESTBED_CONTAINERD=2` has it for every cluster.
+    #[must_use]
+    pub fn with_containerd_2(self) -> Self {
+        Self { has_containerd_2: true, ..self }
     }
 
     /// Like [`Self::api_only`], but as plain processes on free ports of 127.0.0.1, which needs no root.

@@ -35,6 +35,10 @@ pub(crate) fn find_older(name: &str) -> Result<PathBuf> {
     find_in(&tools().join("older/bin"), name)
 }
 
+pub(crate) fn find_containerd_2(name: &str) -> Result<PathBuf> {
+    find_in(&tools().join("containerd-2/bin"), name)
+}
+
 fn find_in(folder: &Path, name: &str) -> Result<PathBuf> {
     first_in([folder.to_owned()].into_iter(), name)
         .map_err(|_| Error::MissingProgram { name: folder.join(name).display().to_string() })

@@ -7,10 +7,10 @@ use testbed::{Cluster, Options};
 use crate::assert_mentions;
 
 #[test]
-#[ignore = "needs Kubernetes 1.29; `make test-versions` runs it"]
+#[ignore = "needs Kubernetes 1.29; `make test-matrix` runs it"]
 fn kubectl_and_helm_say_which_version_is_needed() {
     if std::env::var("TESTBED_KUBERNETES").as_deref() != Ok("1.29") {
-        return eprintln!("SKIPPED here: `make test-versions` runs this on Kubernetes 1.29");
+        return eprintln!("SKIPPED here: `make test-matrix` runs this on Kubernetes 1.29");
     }
     if !Cluster::can_boot(&Options::api_only()) {
         return;

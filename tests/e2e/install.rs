@@ -1,7 +1,6 @@
 //! Installing, upgrading and uninstalling the operator, by Helm and by kustomize.
 
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::json;
 use testbed::{Image, Options};
@@ -17,7 +16,7 @@ fn an_upgrade_in_mid_rollout_restarts_nothing_twice_and_uninstalling_leaves_only
     let Some(lab) = Lab::without_operator(Options::nodes(2)) else { return };
     lab.load(&Image::operator(Path::new(BINARY)).unwrap().tag(NEXT_IMAGE)).unwrap();
     let chart = project("charts/static-pod-operator");
-    helm(&lab, &["install", "operator", &chart, "--create-namespace", "--wait"]);
+    lab.helm(&["install", "operator", &chart, "--create-namespace", "--wait"]);
     admit(&lab, "one");
     let set = Set::web(&lab, "web", 8080, gate);
     set.settled(1);
@@ -25,14 +24,14 @@ fn an_upgrade_in_mid_rollout_restarts_nothing_twice_and_uninstalling_leaves_only
     // One node is held in its swap until no pod of the old operator is left.
     set.serve("two");
     lab.eventually("a node to start the new pod", || starts(&lab).contains(&"one two ".into()));
-    helm(&lab, &["upgrade", "operator", &chart, "--set=image.tag=next"]);
+    lab.helm(&["upgrade", "operator", &chart, "--set=image.tag=next"]);
     lab.eventually("the old operator to go", || lab.images(OPERATORS) == [NEXT_IMAGE; 2]);
     assert_eq!(starts(&lab), ["one ", "one two "]);
     admit(&lab, "two");
     lab.eventually("guards of the new version", || lab.images(GUARDS) == [NEXT_IMAGE; 2]);
     set.settled(2);
     let spec = lab.kubectl_json(["get", "sps", "web"]).unwrap()["spec"].take();
-    assert_uninstalls(&set, || helm(&lab, &["uninstall", "operator", "--wait"]));
+    assert_uninstalls(&set, || lab.helm(&["uninstall", "operator", "--wait"]));
 
     // The overlay is `manifests/` and a few patches, so this is the test of both.
     let overlay = project("overlays/openshift");
@@ -44,13 +43,6 @@ fn an_upgrade_in_mid_rollout_restarts_nothing_twice_and_uninstalling_leaves_only
     set.apply(&spec);
     set.settled(1);
     assert_uninstalls(&set, || drop(lab.kubectl(["delete", "-k", &overlay, "--wait=false"]).unwrap()));
-}
-
-fn helm(lab: &Lab, arguments: &[&str]) {
-    let home = tempfile::tempdir().unwrap();
-    let mut command = Command::new(testbed::find_tool("helm").unwrap());
-    command.env_clear().env("HOME", home.path()).env("KUBECONFIG", lab.kubeconfig());
-    testbed::run(command.args(arguments).arg("--namespace=static-pod-operator")).unwrap();
 }
 
 /// Asks RBAC what OpenShift's admission asks it.

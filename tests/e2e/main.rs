@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod add_ons;
 mod adoption;
 mod budget;
 mod crowding;
@@ -18,10 +19,14 @@ mod kubeadm_upgrade;
 mod lab;
 mod live;
 mod machines;
+mod matrix;
+mod monitoring;
+mod odd_nodes;
 mod overlay;
 mod probes;
 mod reading;
 mod refusals;
+mod registry;
 mod restore;
 mod rollout;
 mod stand_in;

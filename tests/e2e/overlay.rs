@@ -7,7 +7,7 @@ use testbed::BUSYBOX_IMAGE;
 use crate::lab::{Lab, MANIFESTS, Monitor, RESOURCES, Set};
 
 /// As the owner's tool writes it, with a value of each node's own.
-fn write_as_owner(set: &Set, release: &str) {
+pub fn write_as_owner(set: &Set, release: &str) {
     for node in set.lab.node_names() {
         write_on(set, &node, release);
     }
@@ -27,7 +27,7 @@ fn write_on(set: &Set, node: &str, release: &str) {
     set.lab.write(node, &format!("{MANIFESTS}/by-owner.json"), &pod.to_string());
 }
 
-fn spec(mode: &str, rollout: &Value) -> Value {
+pub fn spec(mode: &str, rollout: &Value) -> Value {
     json!({"overlay": {"env": {"mode": mode}, "mounts": {"/etc/extra": {"configMap": "owned"}}}, "rollout": rollout})
 }
 

@@ -63,7 +63,7 @@ fn files_change_together_and_never_go_back() {
     spec["template"]["spec"]["volumes"] = json!([{"name": "tls", "secret": {"secretName": "tls"}}]);
     let set = set(&spec);
     let (site, layout) = (
-        site(&set, &node(1)),
+        site(&set, &node(1), &[]),
         Layout { manifests: root.path().into(), resources: root.path().into(), ..Layout::in_pod("web") },
     );
     let disk = Observed { volume: layout.live().join("tls"), seen: RefCell::default() };

@@ -415,6 +415,18 @@ impl Host for Runtime<'_> {
         Ok(self.machine.images.contains(image).then(|| image.into()))
     }
 
+    fn image_digests(&self, _: &str) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
+    fn addresses(&self) -> Vec<std::net::IpAddr> {
+        Vec::new()
+    }
+
+    fn program(&self) -> std::io::Result<Vec<u8>> {
+        Ok(b"the operator".into())
+    }
+
     fn private_files(&self, _: &[String]) -> Option<Vec<Vec<u8>>> {
         Some(Vec::new())
     }

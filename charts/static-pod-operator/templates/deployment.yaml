@@ -26,6 +26,9 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: static-pod-operator
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
       priorityClassName: {{ quote .Values.priorityClassName }}
       nodeSelector: {{- toYaml $nodeSelector | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}

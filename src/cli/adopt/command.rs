@@ -14,7 +14,7 @@ use crate::cli::cluster::{Connection, ask, get_set, nodes};
 use crate::cli::survey::{Surveyor, only_file, operator_image};
 use crate::cli::wanted::read_input;
 use crate::cli::{Outcome, files};
-use crate::common::NodeView;
+use crate::common::{NodeView, OperatorImage};
 use crate::kubeadm::{self, Component, Config};
 use crate::manifest::Manifest;
 use crate::manifest::yaml::{self, YamlDocument};
@@ -85,7 +85,7 @@ async fn survey(
 ) -> Outcome<Vec<(NodeView, Survey)>> {
     let nodes = nodes(client, selector).await?;
     let image = match &options.image {
-        Some(image) => image.clone(),
+        Some(image) => OperatorImage::named(image),
         None => operator_image(client).await?,
     };
     Surveyor { client, name, namespace: "kube-system", paths, image }.all(nodes).await

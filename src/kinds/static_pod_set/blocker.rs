@@ -68,6 +68,8 @@ pub(crate) enum Blocker {
     SignsOfLife(Vec<NodeName>),
     #[error("leads etcd, and goes after {}", text::list(.0, ", ", 3))]
     Leader(Vec<NodeName>),
+    #[error("holds a virtual address, and goes after {}", text::list(.0, ", ", 3))]
+    Holder(Vec<NodeName>),
     #[error("waits for its guard to be Ready")]
     GuardNotReady,
     #[error("waits for its PodDisruptionBudget to allow a disruption; if that lasts, check kube-controller-manager")]

@@ -133,6 +133,14 @@ impl<'a> Member<'a> {
         self.state.ticket().is_some_and(|ticket| ticket.calls_kubelets)
     }
 
+    pub fn holds_address(&self) -> bool {
+        self.state.ticket().is_some_and(|ticket| ticket.holds_address)
+    }
+
+    pub fn is_canary(&self) -> bool {
+        self.seen.set.spec.rollout.canary.contains(self.name())
+    }
+
     pub fn is_node_ready(&self) -> bool {
         self.node.is_some_and(|node| node.ready)
     }

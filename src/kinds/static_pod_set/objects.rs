@@ -95,14 +95,11 @@ pub(crate) fn census_pod(seen: &SetSnapshot) -> Option<(&NodeView, String)> {
     Some((node, pod_name(set, Role::Census, &node.name, &id(&[set.uid().as_str(), node.uid.as_str(), &order]))))
 }
 
-pub fn site(set: &StaticPodSet, node: &NodeView) -> Site {
+pub fn site(set: &StaticPodSet, node: &NodeView, pull_secrets: &[String]) -> Site {
     Site {
-        set: set.name().into(),
         set_uid: set.uid(),
-        namespace: set.operand_namespace().into(),
-        node: node.name.clone(),
-        node_ip: node.ip,
-        paths: set.spec.paths.clone(),
+        has_private_root: set.status().selection.private_root_nodes.contains(&node.name),
+        ..node.site(set.name(), set.operand_namespace(), &set.spec.paths, pull_secrets)
     }
 }
 
@@ -121,7 +118,7 @@ pub(crate) fn health_gate(seen: &SetSnapshot) -> HealthGate {
 }
 
 pub(crate) fn task_pod(seen: &SetSnapshot, name: &str, node: &NodeView, task: Task) -> Pod {
-    let order = Order { site: site(&seen.set, node), task };
+    let order = Order { site: site(&seen.set, node, &seen.pull_secrets), task };
     owned_pod(&seen.set, pod::for_order(name, &order, &seen.image), node.is_under_pressure())
 }
 

@@ -19,6 +19,8 @@ pub const PODS: Collection<PodView> = Collection::namespaced("v1", "Pod");
 /// After an outage of the API, a kubelet may take over a minute to act on a pod.
 const START_PATIENCE: Duration = Duration::from_secs(90);
 const PULL_PATIENCE: Duration = Duration::from_mins(15);
+/// The words of containerd, CRI-O and Docker alike. The kubelet's reason is that of any container which cannot be made.
+const PRIVATE_MOUNT: &str = "not a shared or slave mount";
 
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a fact of its own")]
@@ -42,6 +44,8 @@ pub struct PodView {
     pub has_exited: bool,
     /// Whether the trouble is that an image cannot be pulled.
     pub lacks_image: bool,
+    /// Whether the trouble is that the runtime will not pass the mounts below the node's root on to it.
+    pub meets_private_root: bool,
     pub hash: Option<ContentHash>,
     pub token: Option<Token>,
     pub nudged: Option<Moment>,
@@ -83,6 +87,8 @@ impl PodView {
             .filter(|(_, reason)| !["ContainerCreating", "PodInitializing"].contains(reason))
             .min_by_key(|(c, _)| &c.name);
         let lacks_image = trouble.is_some_and(|(_, reason)| reason.contains("Image"));
+        let mut secrets = pod.spec.iter().flat_map(|spec| spec.image_pull_secrets.iter().flatten());
+        let has_no_secrets = role == Role::Pull && secrets.any(|secret| secret.name.is_empty());
         let is_kubeadms = Component::named(meta.namespace.as_deref().unwrap_or_default(), &owner.set)
             .is_some_and(|component| role == Role::Operand && component.labels(&json!({"metadata": meta})));
         let spec = pod.spec.as_ref().filter(|_| is_kubeadms);
@@ -103,6 +109,10 @@ impl PodView {
             ending: ending(pod, role),
             // The kubelet alternates between ErrImagePull and ImagePullBackOff; a condition should not.
             trouble: trouble.map(|(container, reason)| match reason {
+                _ if lacks_image && has_no_secrets => format!(
+                    "image {} cannot be pulled with the node's own credentials, the only ones that a static pod gets",
+                    container.image
+                ),
                 _ if lacks_image => format!("image {} cannot be pulled", container.image),
                 _ if role == Role::Pull => {
                     format!("container {} is in {reason}: {}", container.name, detail(container))
@@ -112,6 +122,7 @@ impl PodView {
             has_exited: containers()
                 .any(|it| it.restart_count > 0 || it.state.as_ref().is_some_and(|it| it.terminated.is_some())),
             lacks_image,
+            meets_private_root: trouble.is_some_and(|(container, _)| detail(container).contains(PRIVATE_MOUNT)),
             hash: annotation(meta, labels::HASH).map(Into::into),
             token: annotation(meta, labels::TOKEN).map(Into::into),
             nudged: annotation(meta, labels::NUDGED).and_then(|time| time.parse().ok()),

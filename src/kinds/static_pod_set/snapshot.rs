@@ -33,6 +33,8 @@ pub struct SetSnapshot {
     pub prerequisites: BTreeMap<String, Arc<StaticPodSet>>,
     /// The image that node-side pods run.
     pub image: Arc<str>,
+    /// The names of the Secrets that give it.
+    pub pull_secrets: Arc<[String]>,
     /// The Nodes that match the selector, have an entry, or have left with the pod.
     pub nodes: BTreeMap<NodeName, Arc<NodeView>>,
     /// Unless the namespace is visible, the fields from here to `budget` are empty and mean nothing.
@@ -81,6 +83,7 @@ impl SetSnapshot {
             group: world.all(&SETS).select(|other| shares_group(set, other)).collect(),
             prerequisites: prerequisites(world, set),
             image: world.image.clone(),
+            pull_secrets: world.pull_secrets.clone(),
             nodes: world.all(&NODES).select(follows(set)).map(|node| (node.name.clone(), node)).collect(),
             pods: BTreeMap::new(),
             jobs: BTreeMap::new(),

@@ -231,19 +231,26 @@ fn has_slot(member: &Member, members: &[Member]) -> Result<(), Blocker> {
     require(member.is_swapping() || updating.len() < allowance, Blocker::Updating(updating))
 }
 
-/// etcd's leader goes last, so that leadership moves once. It does not wait for a node that may be waiting for it.
+/// etcd's leader goes last, and the holder of a virtual address just before, so that each moves once. Neither waits
+/// for a node that may be waiting for it.
 fn may_lead_off(member: &Member, members: &[Member]) -> Result<(), Blocker> {
+    let rank = |member: &Member| (member.leads_etcd, member.holds_address());
     let can_go = |other: &&Member| {
-        other.name() != member.name()
+        rank(other) < rank(member)
+            && (other.is_canary() || !member.is_canary())
+            && !member.seen.set.spec.rollout.skip_nodes.contains(other.name())
             && matches!(other.goal, Some(Goal::Install(_)))
             && other.is_available()
             && other.state().setback().is_none()
     };
-    if !member.leads_etcd || !member.is_available() {
+    if rank(member) == (false, false) || !member.is_available() {
         return Ok(());
     }
     let followers: Vec<NodeName> = members.iter().filter(can_go).map(|other| other.name().clone()).collect();
-    require(followers.is_empty(), Blocker::Leader(followers))
+    require(
+        followers.is_empty(),
+        if member.leads_etcd { Blocker::Leader(followers) } else { Blocker::Holder(followers) },
+    )
 }
 
 /// Evicting a guard that is not Ready takes nothing from the budget, so it would not keep a drain out.

@@ -79,6 +79,7 @@ pub struct Ticket {
     pub token: Token,
     pub finding: Finding,
     pub calls_kubelets: bool,
+    pub holds_address: bool,
 }
 
 impl Goal {
@@ -114,6 +115,7 @@ impl State {
             token,
             finding,
             calls_kubelets,
+            holds_address,
             images,
             trial,
             silent_peers,
@@ -127,7 +129,8 @@ impl State {
             _ => return None,
         };
         let work = Work { goal, id, since, images, trial, silent_peers, silence, setback };
-        let ticket = token.zip(finding).map(|(token, finding)| Ticket { token, finding, calls_kubelets });
+        let ticket =
+            token.zip(finding).map(|(token, finding)| Ticket { token, finding, calls_kubelets, holds_address });
         Some(match phase {
             Phase::Staging => Self::Staging { work, inherited },
             Phase::Pulling => Self::Pulling { work, inherited },
@@ -154,6 +157,7 @@ impl State {
         let (revision, hash) = goal.target().map(|target| (target.revision, target.hash.clone())).unzip();
         let (token, finding) = self.ticket().map(|ticket| (ticket.token.clone(), ticket.finding)).unzip();
         let calls_kubelets = self.ticket().is_some_and(|ticket| ticket.calls_kubelets);
+        let holds_address = self.ticket().is_some_and(|ticket| ticket.holds_address);
         let restoring = matches!(goal, Goal::Restore(_));
         let attempt = Attempt {
             id,
@@ -165,6 +169,7 @@ impl State {
             token,
             finding,
             calls_kubelets,
+            holds_address,
             images,
             trial,
             silent_peers,

@@ -35,11 +35,24 @@ pub(super) struct Text {
     pub value: String,
 }
 
-/// `ImageStatusRequest` and `ImageStatusResponse`.
 #[derive(Message)]
-pub(super) struct Image {
+pub(super) struct ImageQuestion {
     #[prost(message, optional, tag = 1)]
     pub image: Option<Text>,
+}
+
+#[derive(Message)]
+pub(super) struct ImageAnswer {
+    #[prost(message, optional, tag = 1)]
+    pub image: Option<StoredImage>,
+}
+
+#[derive(Message)]
+pub(super) struct StoredImage {
+    #[prost(string, tag = 1)]
+    pub id: String,
+    #[prost(string, repeated, tag = 3)]
+    pub repo_digests: Vec<String>,
 }
 
 #[derive(Message)]

@@ -13,6 +13,11 @@ const LARGEST_FILE: u64 = 10 << 20;
 /// As in the kernel.
 const MOST_LINKS: usize = 40;
 
+/// The SELinux label that lets a confined container use a file. Files take it from their directory, and no runtime
+/// labels a `hostPath`.
+#[cfg(target_os = "linux")]
+const CONTAINER_FILE: &[u8] = b"system_u:object_r:container_file_t:s0\0";
+
 pub struct LinuxDisk;
 
 fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -70,6 +75,9 @@ impl Disk for LinuxDisk {
 
     fn create_dir(&self, path: &Path, mode: u32) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(mode).create(path)?;
+        // It fails where there is no SELinux, or no policy that confines containers.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::setxattr(path, "security.selinux", CONTAINER_FILE, rustix::fs::XattrFlags::empty());
         fs::set_permissions(path, Permissions::from_mode(mode))
     }
 

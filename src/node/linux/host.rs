@@ -127,6 +127,13 @@ impl Linux {
         serde_json::from_str(answer.details.get("info")?).ok()
     }
 
+    fn image(&self, name: &str) -> Result<Option<cri::StoredImage>, Error> {
+        let question = cri::ImageQuestion { image: Some(cri::Text { value: name.into() }) };
+        let answer: cri::ImageAnswer =
+            self.call("look for an image", "/runtime.v1.ImageService/ImageStatus", question)?;
+        Ok(answer.image)
+    }
+
     fn log_tail(&self, path: &str) -> Option<String> {
         let mut file = File::open(resolve(&self.root, path)?).ok()?;
         let start = file.metadata().ok()?.len().saturating_sub(LOG_TAIL);
@@ -235,9 +242,20 @@ impl Host for Linux {
     }
 
     fn image_id(&self, image: &str) -> Result<Option<String>, Error> {
-        let question = cri::Image { image: Some(cri::Text { value: image.into() }) };
-        let answer: cri::Image = self.call("look for an image", "/runtime.v1.ImageService/ImageStatus", question)?;
-        Ok(answer.image.map(|found| found.value))
+        Ok(self.image(image)?.map(|found| found.id))
+    }
+
+    fn image_digests(&self, image: &str) -> Result<Vec<String>, Error> {
+        let names = self.image(image)?.into_iter().flat_map(|found| found.repo_digests);
+        Ok(names.filter_map(|name| Some(name.split_once('@')?.1.into())).collect())
+    }
+
+    fn addresses(&self) -> Vec<IpAddr> {
+        if_addrs::get_if_addrs().unwrap_or_default().iter().map(if_addrs::Interface::ip).collect()
+    }
+
+    fn program(&self) -> io::Result<Vec<u8>> {
+        fs::read("/proc/self/exe")
     }
 
     fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<(), Error> {
@@ -346,7 +364,7 @@ impl Host for Linux {
         let mut seed = [0; 16];
         let failed = |_| FormatError::new("random bytes", "the kernel gave none");
         SystemRandom::new().fill(&mut seed).map_err(failed)?;
-        Ok(digest(&seed)[..10].into())
+        Ok(digest(&seed)[..Token::LENGTH].into())
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::Path;
 
+use crate::api::Token;
 use crate::api::labels::Role;
 use crate::manifest::{LAST_STRICT_KUBELET, Manifest, too_new_for_a_file, traps};
 use crate::node::disk::At;
@@ -13,6 +14,9 @@ use crate::protocol::{Outcome, Payload, Refusal, Site, Trial};
 
 /// Beyond the revision itself, for the state, the manifests and the new pod's first logs.
 const HEADROOM: u64 = 16 << 20;
+/// Where a kubelet records with whose credentials it has pulled each image, under `KubeletEnsureSecretPulledImages`.
+const PULL_RECORDS: &str = "/var/lib/kubelet/image_manager";
+const FIRST_KUBELET_TO_RECORD_PULLS: u32 = 35;
 
 /// What was decided at staging no longer holds.
 pub(super) fn changed() -> Outcome {
@@ -65,9 +69,25 @@ pub(super) fn hidden_source(node: &Node, files: &SetFiles) -> Result<Option<Outc
 /// Whether the node can take the pod, as far as that shows without the kubelet. `is_tried` says that its mounts have
 /// been found right before, on this node or others.
 pub(super) fn fitness(node: &Node, files: &SetFiles, manifest: &Manifest, is_tried: bool) -> Option<Outcome> {
-    new_trap(files, manifest)
+    long_name(node)
+        .or_else(|| new_trap(files, manifest))
         .or_else(|| host_paths(node, manifest))
         .or_else(|| missing_file(node, files, manifest, is_tried))
+}
+
+/// The kubelet keeps a static pod's logs in `<namespace>_<name>-<node>_<uid>`, and starts no pod if that is too long for
+/// a file's name. Of the set's pods, the watchdog has the longest.
+fn long_name(node: &Node) -> Option<Outcome> {
+    const LONGEST_FILE_NAME: usize = 255;
+    const UID: usize = 32;
+    let (Site { namespace, node: name, .. }, token) = (node.site, "0".repeat(Token::LENGTH).into());
+    let rest = format!("{namespace}_{}-_", node.layout.helper(Role::Watchdog, &token)).len() + UID;
+    let (length, most) = (name.as_str().len(), LONGEST_FILE_NAME.saturating_sub(rest));
+    let message = format!(
+        "the node's name has {length} characters, and the kubelet can run this set's static pods only up to {most}; \
+         join the node under a shorter name"
+    );
+    (length > most).then(|| Outcome::refused(Refusal::NotAdmissible, message))
 }
 
 /// The controller has not seen the pod that an overlay makes, nor judged a revision that is older than its rules. What
@@ -201,10 +221,25 @@ pub(super) fn kubelets_part(
     }
     // Not the fallback's: that would stop an administrator from moving away from a registry that has gone.
     images.extend(manifest.images().filter(|(_, always)| *always).map(|(image, _)| image.to_owned()));
-    let images: Vec<String> = images.into_iter().collect();
     // Content from the node's own disk has run there, and may be what brings an API server's key back.
-    Ok(match Trial::of(manifest, files.manifest()).filter(|_| !payload.local) {
+    let mut trial = Trial::of(manifest, files.manifest()).filter(|_| !payload.local);
+    if guards_images(node, payload) {
+        let is_proven =
+            |image: &str| payload.local || files.manifest().iter().flat_map(|now| now.images()).any(|it| it.0 == image);
+        images.extend(manifest.images().filter(|(image, _)| !is_proven(image)).map(|(image, _)| image.to_owned()));
+        if !images.is_empty() {
+            trial = Some(trial.unwrap_or_default().without_secrets());
+        }
+    }
+    let images: Vec<String> = images.into_iter().collect();
+    Ok(match trial {
         Some(trial) => Some(Outcome::NeedsTrial { images, trial: trial.into() }),
         None => (!images.is_empty()).then_some(Outcome::NeedsImages(images)),
     })
+}
+
+/// Whether the kubelet may keep a pod from an image that the node has, because it came with another's pull secret.
+fn guards_images(node: &Node, payload: &Payload) -> bool {
+    payload.kubelet_minor >= Some(FIRST_KUBELET_TO_RECORD_PULLS)
+        || !node.host.list_directory(PULL_RECORDS, 1).is_empty()
 }

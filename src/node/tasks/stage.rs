@@ -6,7 +6,7 @@ use crate::api::{Agreement, Finding};
 use crate::manifest::Manifest;
 use crate::node::keys::{self, Verdict};
 use crate::node::state::Staged;
-use crate::node::{Error, Node, Saved, SetFiles, etcd, health};
+use crate::node::{Error, Node, Saved, SetFiles, etcd, floating, health};
 use crate::protocol::{FormatError, Outcome, Payload, Refusal, Report, Stage, Standing, Target};
 use crate::revision::{Content, Rendered};
 
@@ -38,7 +38,15 @@ fn attempt(node: &Node, files: &mut SetFiles, order: &Stage, content: Option<&Co
     {
         return Ok(Report { agreement: plan.agreement, ..files.decline(outcome)? });
     }
-    let Plan { target, follows, finding, calls_kubelets, refresh: Refresh { restarts, renewal }, agreement } = plan;
+    let Plan {
+        target,
+        follows,
+        finding,
+        calls_kubelets,
+        holds_address,
+        refresh: Refresh { restarts, renewal },
+        agreement,
+    } = plan;
     let staged = match repeated {
         Some(staged) => staged,
         None => Staged {
@@ -56,7 +64,7 @@ fn attempt(node: &Node, files: &mut SetFiles, order: &Stage, content: Option<&Co
     };
     let (token, finding) = (staged.token.clone(), finding.unwrap_or(Finding::Empty));
     files.state.staged = Some(staged);
-    Ok(Report { agreement, ..files.report(Outcome::Staged { token, finding, calls_kubelets })? })
+    Ok(Report { agreement, ..files.report(Outcome::Staged { token, finding, calls_kubelets, holds_address })? })
 }
 
 /// What the commit is to do. The default is a removal.
@@ -66,6 +74,7 @@ struct Plan {
     follows: bool,
     finding: Option<Finding>,
     calls_kubelets: bool,
+    holds_address: bool,
     refresh: Refresh,
     agreement: Option<Agreement>,
 }
@@ -119,6 +128,7 @@ impl Plan {
             }
             Verdict::Refused(outcome) => return Ok(Some(outcome)),
         }
+        let holds_address = floating::holds_address(node, &rendered);
         let (new, current) = (Manifest::from(rendered.pod), files.manifest());
         let finding = match current {
             _ if is_unproven => Finding::Unproven,
@@ -130,6 +140,7 @@ impl Plan {
         (self.target, self.finding) = (Some(target), Some(finding));
         if finding == Finding::Serving {
             self.calls_kubelets = current.is_some_and(|old| old.peer_ports(&new).is_empty());
+            self.holds_address = holds_address;
             trust_unrecorded_pod(files)?;
         }
         if !payload.etcd.protects() || is_unproven {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::preflight;
 use crate::api::labels::Role;
 use crate::kubeadm::Component;
-use crate::manifest::{Manifest, container};
+use crate::manifest::{Manifest, container, repository};
 use crate::node::probation::Probation;
 use crate::node::rehearsal::{self, Showing};
 use crate::node::{Error, Node, SetFiles};
@@ -41,7 +41,7 @@ impl Checker {
             };
         }
         let Some(verdict) = &self.verdict else { return Ok(Poll::Pending) };
-        node.disk.remove_synced(&node.layout.manifests.join(node.layout.helper_file(&probation.terms.pod)))?;
+        node.remove_helper(&node.layout.helper_file(&probation.terms.pod))?;
         let is_running = probation.sandboxes(node)?.iter().any(|sandbox| sandbox.running().next().is_some());
         if is_running { Ok(Poll::Pending) } else { ready(Outcome::Checked(verdict.clone())) }
     }
@@ -69,8 +69,7 @@ impl Checker {
         }
         let file = node.layout.helper_file(&name);
         let tidying = Order { site: site.clone(), task: Task::Tidy(file.clone()) };
-        let manifest = format!("{:#}\n", pod::with_sidecar(&trial, &tidying, &order.image));
-        node.disk.replace(&node.layout.manifests.join(file), manifest.as_bytes())?;
+        node.write_helper(&file, pod::with_sidecar(&trial, &tidying, &order.image), &order.image, Some(&trial))?;
         self.probation = Some(Probation::new(node, rehearsal::terms(&trial, DEADLINE, None)));
         Ok(None)
     }
@@ -78,19 +77,15 @@ impl Checker {
 
 fn retagged(mut pod: Value, component: Component, tag: &str) -> Manifest {
     if let Some(main) = container::main_mut(&mut pod, component.name()) {
-        let named = main["image"].as_str().unwrap_or_default().split('@').next().unwrap_or_default();
-        // A colon before the last slash is a registry's port.
-        let repository = named.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(named, |(name, _)| name);
-        main["image"] = json!(format!("{repository}:{tag}"));
+        main["image"] = json!(format!("{}:{tag}", repository(main["image"].as_str().unwrap_or_default())));
     }
     pod.into()
 }
 
 /// Takes the trial's manifest away once no check runs, as when its pod has been killed or the node has rebooted.
 pub fn tidy(node: &Node, file: &str) -> Result<Poll<()>, Error> {
-    let path = node.layout.manifests.join(file);
     if !node.host.neighbours()?.contains(&Some(Role::Check)) {
-        node.disk.remove_synced(&path)?;
+        node.remove_helper(file)?;
     }
     Ok(if node.list_manifests()?.iter().any(|name| name == file) { Poll::Pending } else { Poll::Ready(()) })
 }

@@ -13,11 +13,12 @@ use crate::{
     During, Result,
     balancer::Balancer,
     enclosure::Enclosure,
+    family::api_service,
     files,
     forwarder::Forwarder,
     kubeadm, kubeconfig,
     lock::Lock,
-    network::{API_SERVICE, Network, Port},
+    network::{Network, Port},
     pki::{Authority, Identity, MASTERS},
     tls,
 };
@@ -58,7 +59,7 @@ impl Entrances {
 
     /// For pods and kubelets.
     pub fn open_service(&self, target: Balancer) -> Result<()> {
-        let listener = self.network.listen(API_SERVICE.into()).during("listen on the kubernetes Service's address")?;
+        let listener = self.network.listen(api_service()).during("listen on the kubernetes Service's address")?;
         self.forwarders.lock().push(Forwarder::start(listener, target));
         Ok(())
     }

@@ -15,7 +15,7 @@ use rustls::{ClientConnection, StreamOwned};
 use serde_json::json;
 
 use super::Cluster;
-use crate::{HttpResponse, http};
+use crate::{HttpResponse, family::api_service, http};
 
 const PACE: Duration = Duration::from_millis(100);
 /// A busy server is slow, which is no failure.
@@ -104,8 +104,10 @@ impl Knocks {
         self.sent += 1;
         let problem = match answer {
             Ok(HttpResponse { status: 200, body }) => {
-                let is_listed =
-                    body.contains(&format!(r#""ip":"{}""#, address.ip())) && body.contains(r#""port":6443"#);
+                // The Service has only the first of a node's addresses.
+                let is_first = address.is_ipv6() == api_service().is_ipv6();
+                let is_listed = (!is_first || body.contains(&format!(r#""ip":"{}""#, address.ip())))
+                    && body.contains(r#""port":6443"#);
                 self.unlisted += usize::from(body.contains(r#""kind":"Endpoints""#) && !is_listed);
                 return;
             }

@@ -8,12 +8,15 @@ mod kubeadm;
 mod lifecycle;
 mod nodes;
 mod operator;
+mod registry;
 mod traffic;
 
 use std::{io::Write, net::SocketAddr, path::PathBuf, sync::Arc, thread};
 
 pub use self::knocking::Knocks;
 pub use self::operator::OperatorProcess;
+pub use self::registry::Registry;
+pub use self::traffic::Server;
 use self::{entrances::Entrances, lifecycle::Lifecycle};
 use crate::{
     Component, Image, Mode, Options, Result,
@@ -33,6 +36,7 @@ use crate::{
 /// A running cluster. It ends when it is dropped or when this process ends, however that happens.
 pub struct Cluster {
     mode: Mode,
+    has_containerd_2: bool,
     pub(crate) authority: Authority,
     /// The API server's address on the machine's loopback.
     pub(crate) api_forwarded: SocketAddr,
@@ -136,6 +140,7 @@ impl Cluster {
 
         Ok(Self {
             mode,
+            has_containerd_2: options.has_containerd_2,
             authority,
             api_forwarded,
             kubeconfig,

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsStr,
-    net::Ipv4Addr,
+    net::IpAddr,
     path::{Path, PathBuf},
     process::Command,
     sync::Arc,
@@ -13,8 +13,9 @@ use serde_json::Value;
 use super::Cluster;
 use crate::{
     Error, Mode, Result,
+    family::api_service,
     kubeadm::Role,
-    network::{API_SERVICE, Port},
+    network::Port,
     node::Node,
     process,
     wait::{PATIENCE, wait_for},
@@ -80,8 +81,20 @@ impl Cluster {
         self.node(name)?.restart_kubelet()
     }
 
-    pub fn node_ip(&self, name: &str) -> Result<Ipv4Addr> {
+    /// Merges `change` into the configuration of a kubelet that kubeadm did not set up, adds `flags`, and restarts it.
+    pub fn reconfigure_kubelet(&self, name: &str, change: &Value, flags: &str) -> Result<()> {
+        let node = self.node(name)?;
+        node.reconfigure_kubelet(change, flags)?;
+        node.restart_kubelet()
+    }
+
+    pub fn node_ip(&self, name: &str) -> Result<IpAddr> {
         Ok(self.node(name)?.port.ip())
+    }
+
+    /// Two in a dual-stack cluster.
+    pub fn node_ips(&self, name: &str) -> Result<Vec<IpAddr>> {
+        Ok(self.node(name)?.port.ips())
     }
 
     /// Where this process finds a file of the node's disk, running or not. Mounts on the node, such as `/run` and the
@@ -127,7 +140,7 @@ impl Cluster {
             return Err(refusal("it exists; boot it with boot_node, or wipe it first"));
         }
         let port = Port::new(nodes.len() + 1).ok_or_else(|| refusal("the subnet is full; reuse a wiped node"))?;
-        let node = Arc::new(Node::new(name, port, self.mode, &self.enclosure));
+        let node = Arc::new(Node::new(name, port, self.mode, self.has_containerd_2, &self.enclosure));
         nodes.push(Arc::clone(&node));
         Ok(node)
     }
@@ -136,7 +149,7 @@ impl Cluster {
     pub(super) fn power_on(&self, node: &Node) -> Result<()> {
         let is_blank = !node.is_installed();
         if is_blank {
-            node.install(&self.authority, API_SERVICE.into())?;
+            node.install(&self.authority, api_service())?;
         }
         node.power_on(&self.enclosure, &self.shelf)?;
         if is_blank && let Some(kubeadm) = self.kubeadm_on(node) {

@@ -8,7 +8,19 @@ use std::{
 };
 
 use super::Cluster;
-use crate::{HttpResponse, Result, find_tool, http};
+use crate::{
+    HttpResponse, Result,
+    family::Family,
+    find_tool, http,
+    process::Daemon,
+    wait::{PATIENCE, wait_for},
+};
+
+/// A program beside the nodes, on the cluster's network. It ends when this is dropped.
+pub struct Server {
+    pub address: SocketAddr,
+    _daemon: Daemon,
+}
 
 impl Cluster {
     /// Connects to a node or a pod. It starts no process, so it is cheap enough for tight polling.
@@ -24,6 +36,21 @@ impl Cluster {
     /// A command that runs on the cluster's network, with the machine's files. See [`find_tool`] for `program`.
     pub fn network_command(&self, program: &str) -> Result<Command> {
         Ok(self.enclosure.network().command(&find_tool(program)?))
+    }
+
+    /// The address that a [`Server`] has on this port.
+    pub fn server_address(port: u16) -> SocketAddr {
+        (Family::first().bridge(), port).into()
+    }
+
+    /// Returns once it listens on `port`. It sees the machine's files, and logs into [`Self::logs_dir`].
+    pub fn serve(&self, program: &str, args: &[String], port: u16) -> Result<Server> {
+        let (mut daemon, address) = (self.enclosure.start(program, args)?, Self::server_address(port));
+        wait_for(&format!("{program} to listen"), PATIENCE, || {
+            daemon.ensure_running()?;
+            Ok(self.connect(address, PATIENCE).ok())
+        })?;
+        Ok(Server { address, _daemon: daemon })
     }
 
     /// Silently drops all traffic among these nodes and any that were cut before, their pods' included, also across

@@ -1,11 +1,13 @@
 //! The configuration file that single phases of kubeadm read.
 
+use std::net::SocketAddr;
+
 use serde_json::{Value, json};
 
 use super::{API_PORT, Component, Kubeadm, component::REPOSITORY};
 use crate::{
     Error, Result,
-    network::{API_SERVICE, SERVICE_RANGE},
+    family::{api_service, service_ranges},
     node::Node,
 };
 
@@ -35,8 +37,11 @@ pub fn render(kubeadm: &Kubeadm, node: &Node, change: Option<Change>) -> Result<
     };
     let etcd_tag = change_to(Component::Etcd).and_then(|change| change.image_tag);
     let version = change.filter(|change| change.component != Component::Etcd).and_then(|change| change.image_tag);
-    let members: Vec<_> =
-        kubeadm.members.iter().map(|(name, port)| format!("{name}=https://{}:2380", port.ip())).collect();
+    let members: Vec<_> = kubeadm
+        .members
+        .iter()
+        .map(|(name, port)| format!("{name}=https://{}", SocketAddr::new(port.ip(), 2380)))
+        .collect();
     let members = members.join(",");
     // Members that start together need no joining, which would take them one at a time.
     let etcd_flags = [[("initial-cluster", members.as_str())].as_slice(), &ETCD_FLAGS].concat();
@@ -51,11 +56,11 @@ pub fn render(kubeadm: &Kubeadm, node: &Node, change: Option<Change>) -> Result<
         "apiVersion": "kubeadm.k8s.io/v1beta4",
         "kind": "ClusterConfiguration",
         "kubernetesVersion": version.map_or(Ok(kubeadm.version.as_str()), checked_version)?,
-        "controlPlaneEndpoint": API_SERVICE,
+        "controlPlaneEndpoint": api_service(),
         "imageRepository": REPOSITORY,
         // RSA keys take seconds to generate.
         "encryptionAlgorithm": "ECDSA-P256",
-        "networking": { "serviceSubnet": SERVICE_RANGE },
+        "networking": { "serviceSubnet": service_ranges() },
         "etcd": { "local": {
             "imageTag": etcd_tag.map_or_else(|| Component::Etcd.tag(), |tag| Ok(tag.to_owned()))?,
             "extraArgs": extra_args(Component::Etcd, &etcd_flags),

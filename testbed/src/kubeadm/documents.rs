@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{API_PORT, component::REPOSITORY, configuration, images};
 use crate::{
     Result,
-    network::{API_SERVICE, SERVICE_RANGE},
+    family::{api_service, service_ranges},
     node::{self, Node},
     pki::Authority,
     release::Release,
@@ -29,19 +29,22 @@ pub fn init(node: &Node, token: &str) -> Result<String> {
         "localAPIEndpoint": endpoint(node),
         "nodeRegistration": registration(node),
     });
+    // kubeadm adds each node's first address by itself.
+    let others = node.port.ips().into_iter().skip(1).map(|ip| ip.to_string());
+    let names: Vec<String> = others.chain(["127.0.0.1".into()]).collect();
     let cluster = json!({
         "apiVersion": API_VERSION,
         "kind": "ClusterConfiguration",
         "kubernetesVersion": Release::Older.version()?,
-        "controlPlaneEndpoint": API_SERVICE,
+        "controlPlaneEndpoint": api_service(),
         "imageRepository": REPOSITORY,
         // RSA keys take seconds to generate.
         "encryptionAlgorithm": "ECDSA-P256",
-        "networking": { "serviceSubnet": SERVICE_RANGE },
+        "networking": { "serviceSubnet": service_ranges() },
         "dns": { "disabled": true },
         "proxy": { "disabled": true },
         "etcd": { "local": { "imageTag": images::etcd_tag()?, "extraArgs": flags(&configuration::ETCD_FLAGS) } },
-        "apiServer": { "certSANs": ["127.0.0.1"], "extraArgs": flags(&API_SERVER_FLAGS) },
+        "apiServer": { "certSANs": names, "extraArgs": flags(&API_SERVER_FLAGS) },
         "controllerManager": { "extraArgs": flags(&configuration::CONTROLLER_MANAGER_FLAGS) },
     });
     let mut kubelet = node::kubelet_config();
@@ -56,7 +59,7 @@ pub fn join(node: &Node, token: &str, authority: &Authority, role: Role) -> Stri
         "apiVersion": API_VERSION,
         "kind": "JoinConfiguration",
         "discovery": { "bootstrapToken": {
-            "apiServerEndpoint": API_SERVICE,
+            "apiServerEndpoint": api_service(),
             "token": token,
             "caCertHashes": [authority.key_hash()],
         } },
@@ -81,7 +84,7 @@ fn registration(node: &Node) -> Value {
         "name": node.name,
         "criSocket": "unix:///run/containerd/containerd.sock",
         // With no default route, a kubelet cannot tell its address.
-        "kubeletExtraArgs": flags(&[("node-ip", &node.port.ip().to_string()), ("v", "2")]),
+        "kubeletExtraArgs": flags(&[("node-ip", &node.port.node_ip_flag()), ("v", "2")]),
     })
 }
 

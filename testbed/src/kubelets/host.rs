@@ -100,6 +100,18 @@ impl Host for FakeHost<'_> {
         Ok((!image.is_empty()).then(|| image.into()))
     }
 
+    fn image_digests(&self, _: &str) -> Result<Vec<String>, Error> {
+        Ok(Vec::new())
+    }
+
+    fn addresses(&self) -> Vec<std::net::IpAddr> {
+        Vec::new()
+    }
+
+    fn program(&self) -> std::io::Result<Vec<u8>> {
+        Ok(b"the operator".into())
+    }
+
     fn private_files(&self, _: &[String]) -> Option<Vec<Vec<u8>>> {
         Some(Vec::new())
     }

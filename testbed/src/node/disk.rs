@@ -5,10 +5,12 @@ use std::{net::SocketAddr, os::unix::fs::symlink, path::Path};
 use serde_json::{Value, json};
 
 use super::{BIN, Node};
-use crate::{During, Mode, PAUSE_IMAGE, Result, files, kubeconfig, pki::Authority};
+use crate::{During, Error, Mode, PAUSE_IMAGE, Result, family::Family, files, kubeconfig, pki::Authority};
 
 /// What the boot script runs to get a kubelet.
 const KUBELET_SERVICE: &str = "/opt/testbed/kubelet.sh";
+const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
+const KUBELET_FLAGS: &str = "/var/lib/kubelet/flags";
 
 pub fn install(node: &Node, authority: &Authority, api_server: SocketAddr) -> Result<()> {
     let write = |path: &str, content: &str| files::write(&node.path(Path::new(path)), content);
@@ -48,7 +50,7 @@ fn write_script(node: &Node, name: &str, content: &str) -> Result<()> {
 /// In place of `kubeadm join`.
 fn configure_kubelet(node: &Node, authority: &Authority, api_server: SocketAddr) -> Result<()> {
     let write = |path: &str, content: &str| files::write(&node.path(Path::new(path)), content);
-    let ip = node.port.ip();
+    let (ip, ips) = (node.port.ip(), node.port.node_ip_flag());
     let identity = authority.client(&format!("system:node:{}", node.name), "system:nodes")?;
     write("/etc/kubernetes/kubelet.conf", &kubeconfig::with_certificate(api_server, authority, &identity))?;
     write("/etc/kubernetes/pki/ca.crt", &authority.identity().certificate)?;
@@ -56,18 +58,31 @@ fn configure_kubelet(node: &Node, authority: &Authority, api_server: SocketAddr)
     let mut config = kubelet_config();
     config["tlsCertFile"] = json!("/var/lib/kubelet/pki/serving.crt");
     config["tlsPrivateKeyFile"] = json!("/var/lib/kubelet/pki/serving.key");
-    write("/var/lib/kubelet/config.yaml", &format!("{config:#}\n"))?;
+    write(KUBELET_CONFIG, &format!("{config:#}\n"))?;
     write(KUBELET_SERVICE, "exec kubelet $(cat /var/lib/kubelet/flags)\n")?;
     // The label's default is the node's name, which may be longer than a label's value can be.
     write(
-        "/var/lib/kubelet/flags",
+        KUBELET_FLAGS,
         &format!(
-            "--config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf --node-ip={ip} \
+            "--config=/var/lib/kubelet/config.yaml --kubeconfig=/etc/kubernetes/kubelet.conf --node-ip={ips} \
              --hostname-override={} --node-labels=kubernetes.io/hostname={} --v=2\n",
             node.name,
             node.hostname()
         ),
     )
+}
+
+impl Node {
+    pub fn reconfigure_kubelet(&self, change: &Value, flags: &str) -> Result<()> {
+        let [config_file, flags_file] = [KUBELET_CONFIG, KUBELET_FLAGS].map(|path| self.path(Path::new(path)));
+        let mut config: Value = serde_json::from_str(&files::read(&config_file)?)
+            .map_err(|cause| Error::Json { what: format!("the kubelet's configuration on {}", self.name), cause })?;
+        for (key, value) in change.as_object().into_iter().flatten() {
+            config[key] = value.clone();
+        }
+        files::write(&config_file, format!("{config:#}\n"))?;
+        files::write(&flags_file, format!("{} {flags}\n", files::read(&flags_file)?.trim_end()))
+    }
 }
 
 fn containerd_config() -> String {
@@ -78,6 +93,9 @@ fn containerd_config() -> String {
 sandbox_image = "{PAUSE_IMAGE}"
 disable_apparmor = true
 restrict_oom_score_adj = true
+
+[plugins."io.containerd.grpc.v1.cri".registry]
+config_path = "/etc/containerd/certs.d"
 
 [plugins."io.containerd.grpc.v1.cri".cni]
 bin_dir = "/opt/cni/bin"
@@ -90,13 +108,14 @@ options.BinaryName = "{BIN}/runc-without-cgroups"
 }
 
 fn cni_config(node: &Node) -> Value {
+    let ranges: Vec<Value> = Family::all().iter().map(|it| json!([{ "subnet": node.port.pod_range(*it) }])).collect();
     json!({
         "cniVersion": "0.4.0",
         "name": "pods",
         "plugins": [{
             "type": "bridge",
             "isDefaultGateway": true,
-            "ipam": { "type": "host-local", "subnet": node.port.pod_range() },
+            "ipam": { "type": "host-local", "ranges": ranges },
         }],
     })
 }

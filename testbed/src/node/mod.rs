@@ -35,6 +35,7 @@ pub struct Node {
     pub name: String,
     pub port: Port,
     mode: Mode,
+    has_containerd_2: bool,
     disk: PathBuf,
     state: Lock<State>,
 }
@@ -53,9 +54,9 @@ struct Power {
 }
 
 impl Node {
-    pub fn new(name: &str, port: Port, mode: Mode, enclosure: &Enclosure) -> Self {
+    pub fn new(name: &str, port: Port, mode: Mode, has_containerd_2: bool, enclosure: &Enclosure) -> Self {
         let disk = enclosure.dir().join("disks").join(port.label());
-        Self { name: name.to_owned(), port, mode, disk, state: Lock::default() }
+        Self { name: name.to_owned(), port, mode, has_containerd_2, disk, state: Lock::default() }
     }
 
     pub fn path(&self, on_node: &Path) -> PathBuf {
@@ -85,7 +86,7 @@ impl Node {
         command.args(["unshare", "--net", "--mount", "--pid", "--uts", "--ipc", "--fork", "--kill-child"]);
         command.args(ANNOUNCE).arg("sh").arg(self.path(Path::new("/init")));
         command.arg(&self.disk).arg(images.dir()).arg(self.hostname()).arg(&boot_id);
-        command.env("PROGRAMS", packages::list(self.mode)?);
+        command.env("PROGRAMS", packages::list(self)?);
         let mut first_process = Daemon::spawn(&self.name, &mut command, enclosure.log(&self.port.label()))?;
 
         let root = PathBuf::from(format!("/proc/{}/root", first_process.pid()));

@@ -17,18 +17,19 @@ impl Node {
 }
 
 /// The boot script's `PROGRAMS`.
-pub(super) fn list(mode: Mode) -> Result<String> {
+pub(super) fn list(node: &Node) -> Result<String> {
     let mut list = String::new();
     let mut add = |folder: &str, name: &str, source: PathBuf| {
         list.extend([folder, "/", name, " ", &source.to_string_lossy(), "\n"]);
     };
     for name in RUNTIME {
-        add(BIN, name, find_tool(name)?);
+        let is_newer = node.has_containerd_2 && name != "runc";
+        add(BIN, name, if is_newer { tools::find_containerd_2(name)? } else { find_tool(name)? });
     }
     for name in CNI_PLUGINS {
         add("/opt/cni/bin", name, tools::find_cni_plugin(name)?);
     }
-    if mode == Mode::KubeadmCluster {
+    if node.mode == Mode::KubeadmCluster {
         for release in Release::BOTH {
             for name in ["kubeadm", "kubelet"] {
                 add(folder_of(release), name, release.find(name)?);

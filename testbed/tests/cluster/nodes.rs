@@ -1,6 +1,6 @@
 //! These share one cluster. A test that harms a node adds its own.
 
-use std::{net::Ipv4Addr, sync::OnceLock};
+use std::{net::IpAddr, sync::OnceLock};
 
 use serde_json::json;
 use testbed::{Cluster, Image, Options};
@@ -122,16 +122,16 @@ fn cut_nodes_reach_the_api_but_not_each_other() {
     let mut server = pod("server", &format!("exec httpd -f -p {WEB_PORT}"));
     server["spec"]["nodeName"] = json!("node-2");
     cluster.apply(&server.to_string()).unwrap();
-    let pod_ip: Ipv4Addr = wait_for_field(cluster, "server", "/status/podIP").as_str().unwrap().parse().unwrap();
+    let pod_ip: IpAddr = wait_for_field(cluster, "server", "/status/podIP").as_str().unwrap().parse().unwrap();
     let peers = [cluster.node_ip("node-2").unwrap(), pod_ip];
-    let reaches = |ip: Ipv4Addr, port: u16| {
+    let reaches = |ip: IpAddr, port: u16| {
         cluster.node_shell("node-1", &format!("timeout 1 bash -c ': </dev/tcp/{ip}/{port}'")).is_ok()
     };
     eventually("traffic between nodes", || peers.iter().all(|ip| reaches(*ip, WEB_PORT)));
 
     cluster.cut_traffic_between(&["node-1", "node-2"]).unwrap();
     assert!(!peers.iter().any(|ip| reaches(*ip, WEB_PORT)));
-    eventually("the API", || reaches(Ipv4Addr::new(10, 96, 0, 1), 443));
+    eventually("the API", || reaches([10, 96, 0, 1].into(), 443));
     pods::wait_for_web(cluster, "node-2");
 
     cluster.restore_traffic().unwrap();

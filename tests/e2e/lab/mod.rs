@@ -73,11 +73,15 @@ impl Lab {
 
     /// With its image on the nodes.
     pub fn without_operator(options: Options) -> Option<Self> {
-        let seat = Cluster::can_boot(&options).then(Seat::take)?;
-        let cluster = Cluster::boot(options).unwrap();
-        let lab = Self { reader: Reader::new(cluster.kubeconfig().to_owned()), cluster, _seat: seat };
+        let lab = Self::without_image(options)?;
         lab.load(&Image::operator(Path::new(BINARY)).unwrap()).unwrap();
         Some(lab)
+    }
+
+    pub fn without_image(options: Options) -> Option<Self> {
+        let seat = Cluster::can_boot(&options).then(Seat::take)?;
+        let cluster = Cluster::boot(options).unwrap();
+        Some(Self { reader: Reader::new(cluster.kubeconfig().to_owned()), cluster, _seat: seat })
     }
 
     /// For tests that leave the nodes and the operator alone. One node has an awkward name.
@@ -91,6 +95,14 @@ impl Lab {
     /// Runs kubectl with these space-separated words.
     pub fn run(&self, words: &str) -> String {
         self.kubectl(words.split(' ')).unwrap()
+    }
+
+    /// In the operator's namespace.
+    pub fn helm(&self, arguments: &[&str]) {
+        let home = tempfile::tempdir().unwrap();
+        let mut command = std::process::Command::new(testbed::find_tool("helm").unwrap());
+        command.env_clear().env("HOME", home.path()).env("KUBECONFIG", self.kubeconfig());
+        testbed::run(command.args(arguments).arg("--namespace=static-pod-operator")).unwrap();
     }
 
     /// Reads an object of `staticpod.dev` or a ClusterOperator, cheaply enough for a loop.

@@ -10,7 +10,7 @@ use static_pod_operator::api::{FailureOutcome, StaticPodSetStatus};
 use testbed::{Cluster, Options};
 
 use self::plane::{API, AUDIT, Plane};
-use crate::lab::{BINARY, Seat, Set};
+use crate::lab::{BINARY, OPERATORS, Seat, Set};
 
 const FIRST: &str = "node-1";
 
@@ -152,6 +152,23 @@ fn the_only_api_server_is_changed_with_no_failed_request() {
     the_controllers_are_tried_too(&plane);
     an_upgrade_is_checked(&plane);
     a_node_short_of_memory_says_so_and_comes_back_unaided(&plane);
+}
+
+/// Its containers in the watchdog, the stand-in and an upgrade check then run in the API server's image.
+#[test]
+#[ignore = "long: a second control plane"]
+fn an_operator_behind_a_pull_secret_changes_it_with_no_failed_request() {
+    let Some(plane) = Plane::boot(Options::kubeadm_cluster(1)) else { return };
+    let (lab, patch) = (&plane.lab, r#"{"spec":{"template":{"spec":{"imagePullSecrets":[{"name":"registry"}]}}}}"#);
+    lab.run(&format!("-n static-pod-operator patch deployment static-pod-operator -p {patch}"));
+    lab.await_operator();
+    lab.eventually("the old operator to go", || lab.images(OPERATORS).len() == 2);
+    a_good_change_and_a_typo_go_unnoticed(&plane);
+    let checked = lab.cli(&format!("upgrade-check --to {}", Cluster::kubeadm_versions().unwrap()[0]));
+    assert!(checked.status.success(), "{checked:?}");
+    plane.await_calm(FIRST);
+    let log = std::fs::read(lab.node_log(FIRST).unwrap()).unwrap();
+    assert!(String::from_utf8_lossy(&log).contains("staticpod-binary"));
 }
 
 #[test]

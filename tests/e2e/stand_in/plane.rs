@@ -12,12 +12,12 @@ pub const AUDIT: &str = "/var/log/kubernetes/audit";
 /// As kube-proxy's rules do for the `kubernetes` Service, these lead it to the API server's.
 const SERVICE_PORT: u16 = 443;
 /// That, and a firewall which lets nothing in that it does not know. etcd's streams are older than its tracking.
-const RULES: &str = "table ip theirs {
+const RULES: &str = "table inet theirs {
     chain services { type nat hook prerouting priority -100; tcp dport 443 fib daddr type local redirect to 6443; }
     chain firewall {
         type filter hook input priority 0; policy drop;
         ct state established,related accept; iifname lo accept; tcp dport { 2379, 2380, 6443, 10250 } ct state new accept;
-        tcp sport 2380 accept;
+        tcp sport 2380 accept; meta l4proto ipv6-icmp accept;
     }
 }";
 
@@ -76,6 +76,7 @@ impl Plane {
         let servers = nodes.iter().map(|node| lab.api_server_address(node).unwrap());
         let mut addresses: Vec<SocketAddr> = servers.collect();
         addresses.push((addresses[0].ip(), SERVICE_PORT).into());
+        addresses.extend(lab.node_ips(&nodes[0]).unwrap().get(1).map(|second| SocketAddr::new(*second, 6443)));
         let refusals = || -> Vec<usize> {
             let log = |node: &String| std::fs::read(lab.node_log(node).unwrap()).unwrap();
             nodes

@@ -542,7 +542,9 @@ spec:
                 properties:
                   manifestDir:
                     default: /etc/kubernetes/manifests
-                    description: The kubelet's `staticPodPath`. The pod's file is `<manifestDir>/<name>.yaml`.
+                    description: |-
+                      The kubelet's `staticPodPath`. The pod's file is `<manifestDir>/<name>.yaml`. On a node of k3s or RKE2, the
+                      default stands for that distribution's directory.
                     maxLength: 256
                     type: string
                     x-kubernetes-validations:
@@ -1244,6 +1246,11 @@ spec:
                           description: That revision's hash on this node. Absent when the pod is being removed.
                           nullable: true
                           type: string
+                        holdsAddress:
+                          description: >-
+                            Whether the node has a virtual address that the pod or its files name. It then
+                            goes after those that have none.
+                          type: boolean
                         id:
                           description: Ends the name of the pod that does the current step.
                           type: string
@@ -1755,6 +1762,14 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              privateRootNodes:
+                description: >-
+                  The nodes whose root mount is private. The operator's pods mount it there
+                  without propagation.
+                items:
+                  description: The name of a Node.
+                  type: string
+                type: array
               publishedGeneration:
                 description: >-
                   The generation of the spec that the latest revision was made for, or that

@@ -43,6 +43,6 @@ pub(super) fn is_spent(pod: &PodView, plan: &mut Plan) -> bool {
 
 /// Of all that such a pod is made from.
 fn hash(seen: &SetSnapshot, node: &NodeView, task: Task) -> ContentHash {
-    let order = Order { site: site(&seen.set, node), task }.encode();
+    let order = Order { site: site(&seen.set, node, &seen.pull_secrets), task }.encode();
     ContentHash::of(format!("{} {} {order}", env!("CARGO_PKG_VERSION"), seen.image).as_bytes())
 }

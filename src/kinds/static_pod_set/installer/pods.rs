@@ -67,7 +67,7 @@ fn build(memory: &InstallerMemory, members: &[Member], member: &Member, node: &N
             let trial = work.trial.as_deref().and_then(Trial::decode);
             // A critical pod would be given the room that a trial only asks about.
             let is_critical = node.is_under_pressure() && trial.as_ref().is_none_or(|trial| !trial.needs_room());
-            let pull = pod::for_pull(name, &site(&seen.set, node), &images, trial, &seen.image);
+            let pull = pod::for_pull(name, &site(&seen.set, node, &seen.pull_secrets), &images, trial, &seen.image);
             return Some(owned_pod(&seen.set, pull, is_critical));
         }
         State::Committing { work, ticket } => Task::Commit(Commit {

@@ -110,8 +110,8 @@ fn refusal(ending: &Ending, is_trial: bool) -> Option<PodResult> {
 
 pub(super) fn answer(outcome: Outcome) -> PodResult {
     match outcome {
-        Outcome::Staged { token, finding, calls_kubelets } => {
-            PodResult::Staged(Ticket { token, finding, calls_kubelets })
+        Outcome::Staged { token, finding, calls_kubelets, holds_address } => {
+            PodResult::Staged(Ticket { token, finding, calls_kubelets, holds_address })
         }
         Outcome::NeedsImages(images) => PodResult::NeedsPull { images, trial: None },
         Outcome::NeedsTrial { images, trial } => PodResult::NeedsPull { images, trial: Some(trial.encode()) },

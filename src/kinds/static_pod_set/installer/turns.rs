@@ -34,7 +34,7 @@ pub(super) fn swap(seen: &SetSnapshot, memory: &InstallerMemory, members: &mut [
     order.sort_by_key(|&index| {
         let (member, check) = (&members[index], members[index].installation.open_check(When::Before));
         let has_passed = check.is_some_and(|run| run.outcome == CheckOutcome::Passed);
-        (!member.is_claimed(), is_serving(member), !has_passed, !is_canary(member))
+        (!member.is_claimed(), is_serving(member), !has_passed, !member.is_canary())
     });
 
     let mut stops_healthy_pod = false;
@@ -124,10 +124,6 @@ fn watch_for_life(memory: &InstallerMemory, members: &[Member], needed: usize, p
     if memory.leases.are_due(plan, &nodes, pace) {
         Leases::read(plan, nodes, |memory| &mut memory.leases);
     }
-}
-
-fn is_canary(member: &Member) -> bool {
-    member.seen.set.spec.rollout.canary.contains(member.name())
 }
 
 /// Whether what staging found, and any check since, are too old to act on. Its attempt is then begun anew.
@@ -220,12 +216,15 @@ fn announce(member: &Member, plan: &mut Plan) {
 pub(super) fn stage(seen: &SetSnapshot, members: &mut [Member], plan: &mut Plan) {
     let allowance = seen.set.spec.rollout.allowance(members.len());
     // A node that cannot go on must not keep another from staging.
-    let is_busy =
-        |member: &&Member| member.is_node_ready() && member.state().work().is_some_and(|work| work.setback.is_none());
+    let is_busy = |member: &&Member| {
+        member.is_node_ready()
+            && member.state().work().is_some_and(|work| work.setback.is_none())
+            && !matches!(member.blocker, Some(Blocker::Holder(_) | Blocker::Leader(_)))
+    };
     let mut room = allowance.saturating_mul(2).saturating_sub(members.iter().filter(is_busy).count());
 
     let mut idle: Vec<&mut Member> = members.iter_mut().filter(|member| member.state().work().is_none()).collect();
-    idle.sort_by_key(|member| !is_canary(member));
+    idle.sort_by_key(|member| !member.is_canary());
     for member in idle {
         let Some(goal) = member.goal.clone() else { continue };
         match may_start(rules(seen, plan), member.entry, Start::Staging { member, has_room: room > 0 }) {

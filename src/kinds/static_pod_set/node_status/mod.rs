@@ -1,6 +1,7 @@
 //! node-status: which nodes are members. No other reconciler adds an entry.
 
 mod former;
+mod private_root;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,6 +32,7 @@ impl Reconciler for NodeStatusReconciler {
         let is_removed = seen.set.spec.management_state == ManagementState::Removed;
         former::list(seen, |node| !is_frozen && !is_selected(node), plan);
         let failures = former::remove(seen, plan);
+        private_root::follow(seen, plan);
 
         for entry in status.members() {
             let name = &entry.node_name;

@@ -1,17 +1,20 @@
 //! The pods in which node-side tasks run.
 
+mod pull;
+
 use k8s_openapi::api::core::v1::{
-    AppArmorProfile, Capabilities, Container, EmptyDirVolumeSource, EnvVar, ExecAction, HostPathVolumeSource, Pod,
-    PodSpec, Probe, ResourceRequirements, SELinuxOptions, SecretVolumeSource, SecurityContext, Toleration, Volume,
-    VolumeMount,
+    AppArmorProfile, Capabilities, Container, EmptyDirVolumeSource, EnvVar, ExecAction, HostPathVolumeSource,
+    LocalObjectReference, Pod, PodSpec, Probe, ResourceRequirements, SELinuxOptions, SecretVolumeSource,
+    SecurityContext, Toleration, Volume, VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::{Order, Site, Task, Trial};
+pub use self::pull::for_pull;
+use super::{Order, Site, Task};
 use crate::api::labels::{self, Role};
-use crate::manifest::container::{items, items_mut};
+use crate::manifest::container::{self, items, items_mut};
 use crate::manifest::{Manifest, priority_of};
 use crate::revision::{live_secret, revision_secret};
 
@@ -35,6 +38,8 @@ pub const JAIL: &str = "/jail";
 const PROGRAM: &str = "/static-pod-operator";
 /// Its place in a container of any other image.
 const COPY: &str = "/staticpod/program";
+/// The SELinux type of a container that may reach the node's files.
+const UNCONFINED: &str = "spc_t";
 const PRIORITY_CLASS: &str = "system-node-critical";
 /// Often enough that a pod which died three seconds ago is known to the PodDisruptionBudget.
 const GUARD_PERIOD_SECONDS: i32 = 2;
@@ -65,7 +70,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
         security_context: Some(SecurityContext {
             run_as_group: Some(0),
             read_only_root_filesystem: Some(true),
-            se_linux_options: Some(SELinuxOptions { type_: Some("spc_t".into()), ..SELinuxOptions::default() }),
+            se_linux_options: Some(SELinuxOptions { type_: Some(UNCONFINED.into()), ..SELinuxOptions::default() }),
             // The default profile forbids signalling the kubelet.
             app_armor_profile: (role == Role::Watchdog)
                 .then(|| AppArmorProfile { type_: "Unconfined".into(), localhost_profile: None }),
@@ -89,6 +94,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
             spec.priority_class_name = Some(PRIORITY_CLASS.into());
             // A static pod passes no admission, which would fill this in.
             spec.priority = priority_of(PRIORITY_CLASS);
+            spec.image_pull_secrets = None;
         }
         Role::Guard | Role::Audit => {
             // It comes back after a reboot without the operator, and an audit pod stays ended when it has news.
@@ -158,39 +164,20 @@ pub fn with_sidecar(pod: &Manifest, order: &Order, image: &str) -> Value {
     pod
 }
 
-/// A pod that makes the kubelet pull `images` (those marked even if present), with the node's credentials, and judge
-/// the `trial`.
-pub fn for_pull(name: &str, site: &Site, images: &[(&str, bool)], trial: Option<Trial>, image: &str) -> Pod {
-    let pulls = images.iter().enumerate().map(|(index, (wanted, always))| Container {
-        image_pull_policy: Some(if *always { "Always" } else { "IfNotPresent" }.into()),
-        ..idler(index, wanted)
-    });
-    let mut spec = spec(site, Vec::new(), Vec::new());
-    let tried = trial.map(|trial| put_on_trial(&mut spec, trial, images.len(), image)).unwrap_or_default();
-    add_idlers(&mut spec, pulls.chain(tried), image);
-    pod(name, site, Role::Pull, spec)
-}
-
-/// Gives `spec` the trial's terms, and returns the containers that go with them.
-fn put_on_trial(spec: &mut PodSpec, trial: Trial, index: usize, image: &str) -> Vec<Container> {
-    let (terms, mut asker) = (trial.terms.unwrap_or_default(), idler(index, image));
-    let resources = asker.resources.get_or_insert_default();
-    // Only these can be requested without an equal limit.
-    let is_exact = |name: &String| !["cpu", "memory", "ephemeral-storage"].contains(&name.as_str());
-    resources.limits = Some(trial.requests.clone().into_iter().filter(|(name, _)| is_exact(name)).collect());
-    resources.requests.get_or_insert_default().extend(trial.requests);
-    asker.ports = Some(trial.ports);
-    // Neither is allowed on the host network.
-    let mut sysctls = terms.security_context.iter().flat_map(|context| context.sysctls.iter().flatten());
-    spec.host_network = Some(terms.host_users != Some(false) && !sysctls.any(|it| it.name.starts_with("net")));
-    (spec.node_selector, spec.affinity) = (terms.node_selector, terms.affinity);
-    (spec.host_users, spec.security_context) = (terms.host_users, terms.security_context);
-    let own = terms.containers.into_iter().map(|container| Container {
-        name: container.name,
-        security_context: container.security_context,
-        ..idler(0, container.image.as_deref().unwrap_or(image))
-    });
-    own.chain([asker]).collect()
+/// Has the containers of a static `pod` that are made from `own_image` run in `other_image`, with the node's file
+/// `program` in place of the binary. A static pod has no pull secret, and the kubelet may keep it from any image that
+/// was pulled with one.
+pub fn rehouse(pod: &mut Value, own_image: &str, other_image: &str, program: &str) {
+    let (spec, name) = (&mut pod["spec"], "staticpod-binary");
+    container::put(spec, "volumes", "name", json!({"name": name, "hostPath": {"path": program, "type": "File"}}));
+    for list in ["initContainers", "containers"] {
+        for own in items_mut(spec, list).filter(|container| container["image"] == own_image) {
+            own["image"] = json!(other_image);
+            // No confined type may run a file from the manifest directory.
+            own["securityContext"]["seLinuxOptions"] = json!({"type": UNCONFINED});
+            container::put(own, "volumeMounts", "name", json!({"name": name, "mountPath": PROGRAM, "readOnly": true}));
+        }
+    }
 }
 
 /// A container that exits at once. Its image may hold no shell, so it runs a copy of this program.
@@ -226,7 +213,7 @@ fn volumes(Order { site, task }: &Order, read_only: bool) -> (Vec<Volume>, Vec<V
     let root = |name, at| {
         let mut root = of_node(mounted(name, at, Some(true)), "/", None);
         // Without propagation this pod would keep other pods' volumes mounted after they end.
-        root.1.mount_propagation = Some("HostToContainer".into());
+        root.1.mount_propagation = (!site.has_private_root).then(|| "HostToContainer".into());
         root
     };
     let jail = runs_kubeadm(task).then(|| [root("jail", JAIL), in_memory("copies", &format!("{JAIL}{KUBERNETES}"))]);
@@ -285,7 +272,9 @@ fn container(name: &str, image: &str, command: &[&str]) -> Container {
 }
 
 fn spec(site: &Site, containers: Vec<Container>, volumes: Vec<Volume>) -> PodSpec {
+    let secrets = site.pull_secrets.iter().map(|name| LocalObjectReference { name: name.clone() });
     PodSpec {
+        image_pull_secrets: (!site.pull_secrets.is_empty()).then(|| secrets.collect()),
         node_name: Some(site.node.to_string()),
         // The pod network may be what is broken.
         host_network: Some(true),
@@ -319,7 +308,7 @@ mod tests {
     use super::*;
     use crate::api::Paths;
 
-    fn site() -> Site {
+    pub(super) fn site() -> Site {
         let paths = Paths { manifest_dir: "/m".into(), resource_dir: "/r".into(), ..Paths::default() };
         Site {
             set: "web".into(),
@@ -328,6 +317,8 @@ mod tests {
             node: "n1".into(),
             node_ip: None,
             paths,
+            pull_secrets: Vec::new(),
+            has_private_root: false,
         }
     }
 
@@ -375,18 +366,6 @@ mod tests {
             assert_eq!(worker["resources"], json!({"requests": {"cpu": "0", "memory": "0"}}), "{role}");
             assert_eq!(worker["readinessProbe"].is_object(), role == "guard", "{role}");
             assert_eq!(spec["restartPolicy"] == "OnFailure", ["watchdog", "guard", "audit"].contains(&role), "{role}");
-        }
-    }
-
-    #[test]
-    fn a_pull_gives_the_users_images_nothing_of_the_node() {
-        let pod = json!(for_pull("name", &site(), &[("a:1", false), ("b", true)], None, "operator:1"));
-        assert_eq!(pod["spec"]["volumes"], json!([{"name": "program", "emptyDir": {"medium": "Memory"}}]));
-        for (index, (image, policy)) in [("a:1", "IfNotPresent"), ("b", "Always")].into_iter().enumerate() {
-            let container = &pod["spec"]["containers"][index];
-            assert_eq!([&container["image"], &container["imagePullPolicy"]], [image, policy]);
-            assert_eq!(container["securityContext"]["runAsUser"], 65532);
-            assert_eq!(container["securityContext"]["capabilities"], json!({"drop": ["ALL"]}));
         }
     }
 }
