@@ -15,6 +15,7 @@ mod gather;
 mod history;
 mod lint;
 mod logging;
+#[cfg(target_os = "linux")]
 mod node;
 mod output;
 mod patience;
@@ -29,6 +30,7 @@ mod upgrade_check;
 pub mod view;
 mod wanted;
 mod watch;
+#[cfg(target_os = "linux")]
 mod worker;
 mod workload;
 
@@ -103,6 +105,7 @@ enum Command {
     /// Run the controller
     Run(runtime::Options),
     /// Inspect or repair a set on the node itself; needs no API server
+    #[cfg(target_os = "linux")]
     #[command(subcommand)]
     Node(node::Command),
     /// Serve a plain probe endpoint for a health check that needs a client certificate
@@ -133,7 +136,7 @@ pub fn main() -> ExitCode {
         Arguments::command().error(clap::error::ErrorKind::ArgumentConflict, problem).exit();
     }
     // For the other commands, the client library's log would only repeat their own error.
-    let is_service = matches!(arguments.command, Command::Run(_) | Command::Node(_) | Command::Readyz(_));
+    let is_service = matches!(matches.subcommand_name(), Some("run" | "node" | "readyz"));
     if is_service || std::env::var_os("RUST_LOG").is_some() {
         logging::start(arguments.log_format);
     }
@@ -179,6 +182,7 @@ fn dispatch(command: Command) -> Outcome<ExitCode> {
         Command::Encryption(options) => runtime()?.block_on(encryption::run(options))?,
         Command::Diff(options) => return Ok(u8::from(runtime()?.block_on(diff::run(options))?).into()),
         Command::Run(options) => runtime()?.block_on(async { Outcome::Ok(runtime::run(options, terminated()?).await?) })?,
+        #[cfg(target_os = "linux")]
         Command::Node(command) => node::run(command)?,
         Command::Readyz(options) => runtime()?.block_on(async {
             let listen = options.listen;

@@ -16,6 +16,8 @@ fn boot() -> Option<Lab> {
     for (program, name) in [("haproxy", "library/haproxy:2.8"), ("keepalived", "osixia/keepalived:2.0.20")] {
         let image = Image::busybox().unwrap().program(&find_tool(program).unwrap()).unwrap();
         let image = image.file("/etc/passwd", &accounts.join("passwd")).file("/etc/group", &accounts.join("group"));
+        // The real image has this directory, for a file with the process id.
+        let image = image.file("/run/.keep", &accounts.join("group"));
         lab.load(&image.tag(&format!("docker.io/{name}"))).unwrap();
     }
     Some(lab)

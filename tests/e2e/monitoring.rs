@@ -9,20 +9,20 @@ use crate::lab::{Lab, PATIENCE, Set, project};
 
 const PORT: u16 = 9090;
 
-/// It finds the operator as the shipped `ServiceMonitor` has it found: by the Service's label and the name of its port.
+/// Debian's build cannot discover targets in Kubernetes. It is given those of the port that the `ServiceMonitor` names.
 fn start(lab: &Lab, dir: &std::path::Path) -> Server {
     let scrape = std::fs::read_to_string(project("monitoring/scrape.yaml")).unwrap();
     lab.apply(scrape.split_once("---").unwrap().0).unwrap();
-    let (kubeconfig, config) = (dir.join("kubeconfig"), dir.join("prometheus.json"));
-    let mut inside = lab.kubectl_json(["config", "view", "--raw"]).unwrap();
-    inside["clusters"][0]["cluster"]["server"] = json!(format!("https://{}", Cluster::server_address(443)));
-    std::fs::write(&kubeconfig, inside.to_string()).unwrap();
-    let labels = ["__meta_kubernetes_service_label_app_kubernetes_io_name", "__meta_kubernetes_endpoint_port_name"];
-    let job = json!({
-        "job_name": "static-pod-operator",
-        "kubernetes_sd_configs": [{"role": "endpoints", "kubeconfig_file": kubeconfig}],
-        "relabel_configs": [{"action": "keep", "source_labels": labels, "regex": "static-pod-operator;metrics"}],
+    let mut targets: Vec<String> = Vec::new();
+    lab.eventually("the Service to have both replicas", || {
+        let ask =
+            |path: &str| lab.run(&format!("-n static-pod-operator get endpointslices -o jsonpath={{.items[*]{path}}}"));
+        let port = ask(r#".ports[?(@.name=="metrics")].port"#);
+        targets = ask(".endpoints[*].addresses[0]").split_whitespace().map(|ip| format!("{ip}:{port}")).collect();
+        targets.len() == 2 && !port.is_empty()
     });
+    let job = json!({"job_name": "static-pod-operator", "static_configs": [{"targets": targets}]});
+    let config = dir.join("prometheus.json");
     let global = json!({"scrape_interval": "5s", "evaluation_interval": "5s"});
     let settings =
         json!({"global": global, "rule_files": [project("monitoring/alerts.yaml")], "scrape_configs": [job]});

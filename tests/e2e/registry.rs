@@ -92,7 +92,8 @@ fn a_fallback_needs_no_registry(sets: &[Set; 2], registry: &mut Registry, revisi
         let mut template = lab.poll("staticpodsets", set.name).unwrap()["spec"]["template"].take();
         crate::lab::mount(&mut template["spec"], "/flags");
         template["spec"]["containers"][0]["command"] = json!(["sh", "-c", script]);
-        set.patch(&json!({"template": template}));
+        // With no registry it cannot even start again, so it fails by its deadline.
+        set.patch(&json!({"template": template, "rollout": {"deadlineSeconds": 60}}));
     }
     let nodes = lab.node_names();
     lab.eventually("the new pods", || nodes.iter().all(|node| lab.find(node, "/flags/started").is_some()));
@@ -204,10 +205,10 @@ fn an_imported_image_outlasts_the_kubelets_collection() {
     import.env("ARCHIVE", archive.path()).envs(on_node.get_envs().filter_map(|(name, value)| Some((name, value?))));
     testbed::run(import.arg(on_node.get_program()).args(on_node.get_args())).unwrap();
 
-    let eager = json!({"imageGCHighThresholdPercent": 1, "imageGCLowThresholdPercent": 0, "imageMinimumGCAge": "1ms"});
-    lab.reconfigure_kubelet("node-1", &eager, "").unwrap();
+    // Short of disk, it removes every image that it may before it looks for a pod to evict.
+    lab.reconfigure_kubelet("node-1", &json!({"evictionHard": {"imagefs.available": "99.9%"}}), "").unwrap();
     let images = || lab.node_shell("node-1", "ctr --namespace k8s.io images list --quiet").unwrap();
     let log = || String::from_utf8_lossy(&std::fs::read(lab.node_log("node-1").unwrap()).unwrap()).into_owned();
-    lab.eventually("a collection to end", || log().contains("Image garbage collection failed"));
+    lab.eventually("a collection to end", || log().contains("must evict pod(s) to reclaim"));
     assert!(images().contains(OPERATOR_IMAGE) && !images().contains(BUSYBOX_IMAGE), "{}", images());
 }

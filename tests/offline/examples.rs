@@ -1,4 +1,4 @@
-//! The examples whose images the test cluster cannot have still make a revision, and a pod for a node.
+//! The examples that no short test runs still make a revision, and a pod for a node.
 
 use serde_json::{Value, json};
 use static_pod_operator::cli::adopt::import;
@@ -7,8 +7,8 @@ use static_pod_operator::manifest::yaml::YamlDocument;
 use crate::{node, render};
 
 #[test]
-fn kube_vip_and_haproxy_render_to_valid_pods() {
-    for name in ["kube-vip", "haproxy"] {
+fn the_add_ons_render_to_valid_pods() {
+    for (name, expanded) in [("kube-vip", "ens192"), ("haproxy", "10.0.0.3:8443"), ("keepalived", "interface eth0")] {
         let path = format!("{}/examples/{name}/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
         let mut documents = YamlDocument::read_all(&path, &std::fs::read(&path).unwrap()).unwrap();
         let set = serde_json::from_value(documents.pop().unwrap().value).unwrap();
@@ -22,10 +22,7 @@ fn kube_vip_and_haproxy_render_to_valid_pods() {
             rendered.content.files().map(|(_, bytes)| String::from_utf8_lossy(bytes)).collect::<Vec<_>>()
         ])
         .to_string();
-        assert!(
-            !everything.contains("${{") && (everything.contains("ens192") || everything.contains("10.0.0.3:8443")),
-            "{everything}"
-        );
+        assert!(!everything.contains("${{") && everything.contains(expanded), "{everything}");
         assert_eq!(
             import(&YamlDocument::read(name, rendered.pod.to_string().as_bytes()).unwrap()).unwrap().notes,
             [""; 0]

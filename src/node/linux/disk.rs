@@ -148,6 +148,19 @@ mod tests {
     use super::*;
 
     #[test]
+    #[cfg(target_os = "linux")]
+    fn a_directory_gets_the_label_that_containers_may_use() {
+        let root = tempfile::tempdir().unwrap();
+        let (path, name, mut label) = (root.path().join("set"), "security.selinux", [0; 64]);
+        // Without SELinux, only root may set one.
+        let may_label =
+            rustix::fs::setxattr(root.path(), name, CONTAINER_FILE, rustix::fs::XattrFlags::empty()).is_ok();
+        LinuxDisk.create_dir(&path, 0o700).unwrap();
+        let found = rustix::fs::getxattr(&path, name, &mut label).ok().map(|length| &label[..length]);
+        assert_eq!(found == Some(b"system_u:object_r:container_file_t:s0\0"), may_label);
+    }
+
+    #[test]
     fn links_are_followed_inside_the_nodes_root() {
         let root = tempfile::tempdir().unwrap();
         let root = root.path();

@@ -21,8 +21,11 @@ use tokio_rustls::TlsConnector;
 use tonic::transport::Endpoint;
 
 use super::cri;
-use super::redirect::DIRECT_HOPS;
 use crate::text::causes;
+
+/// A connection that starts with this hop limit is not redirected. Setting it takes no privilege, and no system's
+/// default comes down to it on the way.
+pub(super) const DIRECT_HOPS: u8 = 201;
 
 /// These three are the kubelet's.
 const REDIRECTS: [u16; 5] = [301, 302, 303, 307, 308];

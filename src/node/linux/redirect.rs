@@ -26,12 +26,9 @@ use netlink_packet_netfilter::{NetfilterHeader, NetfilterMessage, NetfilterProto
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 
+use super::probes::DIRECT_HOPS;
 use super::procfs;
 use crate::node::rehearsal::Route;
-
-/// A connection that starts with this hop limit is not redirected. Setting it takes no privilege, and no system's
-/// default comes down to it on the way.
-pub(super) const DIRECT_HOPS: u8 = 201;
 
 const PEERS: &str = "peers";
 const ADMIT: &str = "admit";

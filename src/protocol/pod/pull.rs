@@ -17,7 +17,7 @@ pub fn for_pull(name: &str, site: &Site, images: &[(&str, bool)], trial: Option<
     let tried = trial.map(|trial| put_on_trial(&mut spec, trial, images.len(), image)).unwrap_or_default();
     add_idlers(&mut spec, pulls.chain(tried), image);
     if without_secrets {
-        drop_secrets(&mut spec, site, image);
+        drop_secrets(&mut spec, site, images.len(), image);
     }
     pod(name, site, Role::Pull, spec)
 }
@@ -44,8 +44,9 @@ fn put_on_trial(spec: &mut PodSpec, trial: Trial, index: usize, image: &str) -> 
     own.chain([asker]).collect()
 }
 
-/// Leaves the pod only the node's own credentials, which are all that a static pod gets.
-fn drop_secrets(spec: &mut PodSpec, site: &Site, own_image: &str) {
+/// Leaves the pod only the node's own credentials, which are all that a static pod gets. Its first `pulls` containers
+/// are there for their images.
+fn drop_secrets(spec: &mut PodSpec, site: &Site, pulls: usize, own_image: &str) {
     // Admission gives an empty list the service account's. The kubelet passes over an entry with no name.
     spec.image_pull_secrets = Some(vec![LocalObjectReference::default()]);
     if site.pull_secrets.is_empty() {
@@ -54,7 +55,9 @@ fn drop_secrets(spec: &mut PodSpec, site: &Site, own_image: &str) {
     // So there is no getting the operator's image. With no program the containers fail, but only once they are made.
     spec.init_containers = None;
     let wanted = spec.containers.first().and_then(|container| container.image.clone());
-    for container in spec.containers.iter_mut().filter(|container| container.image.as_deref() == Some(own_image)) {
+    for container in
+        spec.containers.iter_mut().skip(pulls).filter(|container| container.image.as_deref() == Some(own_image))
+    {
         container.image.clone_from(&wanted);
     }
 }

@@ -148,6 +148,13 @@ fn a_node_short_of_memory_says_so_and_comes_back_unaided(plane: &Plane) {
 fn the_only_api_server_is_changed_with_no_failed_request() {
     let Some(plane) = Plane::boot(Options::kubeadm_cluster(1)) else { return };
     a_good_change_and_a_typo_go_unnoticed(&plane);
+}
+
+#[test]
+#[ignore = "long: a dozen trials"]
+fn a_first_key_the_controllers_and_an_upgrade_are_tried_if_there_is_memory() {
+    let Some(plane) = Plane::boot(Options::kubeadm_cluster(1)) else { return };
+    a_good_change_and_a_typo_go_unnoticed(&plane);
     a_first_key_goes_unnoticed(&plane);
     the_controllers_are_tried_too(&plane);
     an_upgrade_is_checked(&plane);

@@ -3,6 +3,7 @@
 mod custody;
 mod etcd;
 mod installer;
+mod nodes;
 mod owner;
 mod status;
 
