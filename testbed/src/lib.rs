@@ -1,4 +1,4 @@
-//! A real Kubernetes cluster on one Linux machine, without Docker, virtual machines or image pulls.
+//! A real Kubernetes cluster on one Linux machine, without Docker or virtual machines.
 //!
 //! ```no_run
 //! use testbed::{Cluster, Options};
