@@ -7,7 +7,7 @@ use crate::revision::Rendered;
 
 /// Whether the node has an address, other than its own, that the pod or one of its files names.
 pub(super) fn holds_address(node: &Node, rendered: &Rendered) -> bool {
-    let mut held = node.host.addresses();
+    let mut held = node.host.added_addresses();
     held.retain(|address| !address.is_loopback() && Some(*address) != node.site.node_ip);
     let files = rendered.content.files().map(|(_, bytes)| String::from_utf8_lossy(bytes));
     let mut texts = files.chain([rendered.pod.to_string().into()]);
@@ -17,7 +17,7 @@ pub(super) fn holds_address(node: &Node, rendered: &Rendered) -> bool {
 fn addresses_in(text: &str) -> impl Iterator<Item = IpAddr> {
     let words = text.split(|letter: char| !letter.is_ascii_hexdigit() && !".:".contains(letter));
     // An IPv4 address may have a port after it.
-    words.flat_map(|word| word.split(':').chain([word])).filter_map(|word| word.parse().ok())
+    words.filter_map(|word| word.parse().ok().or_else(|| word.split(':').find_map(|part| part.parse().ok())))
 }
 
 #[cfg(test)]

@@ -19,18 +19,27 @@ impl Node<'_> {
     ) -> Result<(), Error> {
         let other_image = host.and_then(|host| host.images().next()).filter(|_| !self.site.pull_secrets.is_empty());
         if let Some((other_image, _)) = other_image {
-            let (name, path) = (Layout::program_of(file), self.layout.manifests.join(Layout::program_of(file)));
-            let program = self.host.program().at("copy this program to", &path)?;
-            self.disk.write_synced(&path, &program, Access { mode: 0o755, group: None })?;
-            self.disk.sync_parent(&path)?;
-            pod::rehouse(&mut helper, own_image, other_image, &self.shown_manifest(&name));
+            let name = Layout::program_of(file);
+            self.copy_program(&name)?;
+            pod::rehouse(&mut helper, own_image, other_image, &name);
         }
         self.disk.replace(&self.layout.manifests.join(file), format!("{helper:#}\n").as_bytes())
     }
 
+    /// An earlier copy may be running.
+    fn copy_program(&self, name: &str) -> Result<(), Error> {
+        let [path, draft] = [name, &format!("{name}.new")].map(|name| self.layout.manifests.join(name));
+        let program = self.host.program().at("copy this program to", &path)?;
+        let written = self.disk.write_synced(&draft, &program, Access { mode: 0o755, group: None });
+        if written.is_err() {
+            // It may have filled the disk, and then not even the state could be saved.
+            self.disk.remove(&draft).at("remove", &draft)?;
+        }
+        written.and_then(|()| self.disk.rename_synced(&draft, &path))
+    }
+
     pub(super) fn remove_helper(&self, file: &str) -> Result<(), Error> {
-        // The pod ends with its manifest, and may be the one that is doing this.
-        let names = [Layout::program_of(file), file.into()];
+        let names = [file, &Layout::program_of(file)];
         names.iter().try_for_each(|name| self.disk.remove_synced(&self.layout.manifests.join(name)))
     }
 }

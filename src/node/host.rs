@@ -31,8 +31,8 @@ pub trait Host {
     fn image_id(&self, image: &str) -> Result<Option<String>, Error>;
     /// Those under which a registry has given the node that image.
     fn image_digests(&self, image: &str) -> Result<Vec<String>, Error>;
-    /// The addresses that the node's interfaces have at present.
-    fn addresses(&self) -> Vec<IpAddr>;
+    /// Those that share an interface with another of their family, as a virtual address does with the node's own.
+    fn added_addresses(&self) -> Vec<IpAddr>;
     /// The bytes of the running program.
     fn program(&self) -> io::Result<Vec<u8>>;
     fn stop_sandbox(&self, sandbox: &Sandbox) -> Result<(), Error>;

@@ -100,7 +100,7 @@ impl Layout {
         format!("{}.{}.yaml", self.set, pod.strip_prefix(&self.set).unwrap_or(pod).trim_start_matches('-'))
     }
 
-    /// The name of the binary that such a manifest mounts.
+    /// The name of the binary that the pod of such a manifest runs.
     pub(super) fn program_of(helper_file: &str) -> String {
         format!(".{helper_file}.program")
     }

@@ -66,7 +66,14 @@ fn assert_is_whole(registry: &Registry, files: &Path) {
     let index: Value = serde_json::from_str(&index).unwrap();
     let platforms: Vec<&Value> = index["manifests"].as_array().unwrap().iter().map(|it| &it["platform"]).collect();
     assert_eq!(json!(platforms), json!(["amd64", "arm64"].map(|it| json!({"os": "linux", "architecture": it}))));
-    assert!(release(registry, files).unwrap_err().to_string().contains("no tag is ever moved"));
+
+    let publish_again = |binary: &str| {
+        let mut command = registry.client(Path::new(&project("scripts/publish-image")));
+        command.env("HOMEPAGE", "https://example.com").arg(Registry::name(&format!("open/operator:{VERSION}")));
+        testbed::run(command.arg(format!("{PLATFORM}={binary}")))
+    };
+    publish_again(BINARY).unwrap();
+    assert!(publish_again(&project("LICENSE")).unwrap_err().to_string().contains("no tag is ever moved"));
 }
 
 /// One set for each node, so that both kubelets meet every step.
@@ -187,11 +194,16 @@ fn the_operators_own_image_may_take_a_pull_secret() {
     });
     assert_eq!([lab.ls("node-1", MANIFESTS), lab.ls("node-2", MANIFESTS)], [["lax.yaml"], ["strict.yaml"]]);
 
-    // The operator's Secret would give this image too, but not to the static pod.
-    let (strict, before) = (&sets[1], sets[1].containers());
-    strict.edit("image", &json!(push(&registry, "closed/web:1", "first")));
-    strict.until("the refusal", |status| says(status, "Degraded", "cannot be pulled with the node's own credentials"));
-    strict.assert_not_restarted(&before);
+    // The operator's Secret would give these images too, but not to the static pod.
+    for (set, path) in sets.iter().zip(["closed/web:latest", "closed/web:1"]) {
+        let before = set.containers();
+        set.edit("image", &json!(push(&registry, path, "first")));
+        set.until("the refusal", |status| says(status, "Degraded", "cannot be pulled with the node's own credentials"));
+        set.assert_not_restarted(&before);
+    }
+    give_password(&lab, "node-2", "closed");
+    sets[1].edit("args", &json!([]));
+    sets[1].settled(5);
 }
 
 #[test]
@@ -206,9 +218,13 @@ fn an_imported_image_outlasts_the_kubelets_collection() {
     testbed::run(import.arg(on_node.get_program()).args(on_node.get_args())).unwrap();
 
     // Short of disk, it removes every image that it may before it looks for a pod to evict.
-    lab.reconfigure_kubelet("node-1", &json!({"evictionHard": {"imagefs.available": "99.9%"}}), "").unwrap();
+    let short = json!({"localStorageCapacityIsolation": true, "imageMinimumGCAge": "1ms", "evictionHard": {"imagefs.available": "99.9%"}});
+    lab.reconfigure_kubelet("node-1", &short, "").unwrap();
     let images = || lab.node_shell("node-1", "ctr --namespace k8s.io images list --quiet").unwrap();
     let log = || String::from_utf8_lossy(&std::fs::read(lab.node_log("node-1").unwrap()).unwrap()).into_owned();
-    lab.eventually("a collection to end", || log().contains("must evict pod(s) to reclaim"));
-    assert!(images().contains(OPERATOR_IMAGE) && !images().contains(BUSYBOX_IMAGE), "{}", images());
+    let rounds = || log().matches("must evict pod(s) to reclaim").count();
+    lab.eventually("an image with no pin to be collected", || !images().contains(BUSYBOX_IMAGE));
+    let so_far = rounds();
+    lab.eventually("a whole round more", || rounds() > so_far + 1);
+    assert!(images().contains(OPERATOR_IMAGE), "{}", images());
 }

@@ -419,7 +419,7 @@ impl Host for Runtime<'_> {
         Ok(Vec::new())
     }
 
-    fn addresses(&self) -> Vec<std::net::IpAddr> {
+    fn added_addresses(&self) -> Vec<std::net::IpAddr> {
         Vec::new()
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use k8s_openapi::api::core::v1::{Container, ContainerStatus, Pod};
+use k8s_openapi::api::core::v1::{Container, ContainerStateTerminated, ContainerStatus, Pod};
 use kube::api::DynamicObject;
 use serde_json::{Value, json};
 
@@ -13,6 +13,7 @@ use crate::api::{ContentHash, Moment, NodeName, SubjectKind, Token, Uid};
 use crate::common::{NodeView, Owner, annotation, label, uid};
 use crate::engine::{Collection, Plan, Reconciler, View, parse};
 use crate::kubeadm::Component;
+use crate::protocol::pod::COPY;
 use crate::text;
 
 pub const PODS: Collection<PodView> = Collection::namespaced("v1", "Pod");
@@ -179,7 +180,12 @@ fn ending(pod: &Pod, role: Role) -> Option<Ending> {
     if let Some(message) = status.message.as_deref().and_then(|message| message.strip_prefix("Pod was rejected: ")) {
         return Some(Ending { succeeded: false, message: message.into(), rejection: status.reason.clone() });
     }
-    let terminated = |container: &ContainerStatus| container.state.clone()?.terminated;
+    let terminated = |container: &ContainerStatus| {
+        // A pull pod may have been given no program. containerd then ends the container, but CRI-O does not make it.
+        let lacks_program = role == Role::Pull && detail(container).contains(COPY);
+        let unmade = || ContainerStateTerminated { exit_code: 127, ..ContainerStateTerminated::default() };
+        container.state.clone()?.terminated.or(lacks_program.then(unmade))
+    };
     let ended: Option<Vec<_>> = status.container_statuses.iter().flatten().map(terminated).collect();
     let phase = status.phase.as_deref().unwrap_or_default();
     let is_over = matches!(phase, "Succeeded" | "Failed");
@@ -209,6 +215,16 @@ fn ending(pod: &Pod, role: Role) -> Option<Ending> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_pull_has_ended_once_each_container_has_its_image() {
+        let waiting = |message: &str| json!({"state": {"waiting": {"message": message}}});
+        let unmade = waiting("container create failed: executable file `/staticpod/program` not found");
+        for (other, has_ended) in [(unmade.clone(), true), (waiting("Back-off pulling image"), false)] {
+            let pod = serde_json::from_value(json!({"status": {"containerStatuses": [unmade, other]}})).unwrap();
+            assert_eq!(ending(&pod, Role::Pull).is_some(), has_ended);
+        }
+    }
 
     #[test]
     fn a_container_that_was_meant_to_end_leaves_its_pod_ready() {

@@ -123,16 +123,18 @@ fn may_stage(member: &Member, has_room: bool) -> Result<(), Blocker> {
         return Ok(());
     }
     require(!member.lacks_live_volumes(), Blocker::LiveVolumes)?;
-    let revision = member.goal.as_ref().and_then(Goal::target).map(|target| target.revision);
-    if let Some(agreed) =
-        member.installation.agreement.as_ref().filter(|it| it.waiting && Some(it.revision) == revision)
-    {
-        let dissenters = member.dissenters(agreed.revision);
-        require(dissenters.is_empty(), Blocker::Keys(dissenters))?;
-    }
+    let dissenters = awaited_keys(member);
+    require(dissenters.is_empty(), Blocker::Keys(dissenters))?;
     // A node that is already out of the budget costs nothing to update, and the others may be waiting for it.
     let is_out = !member.looks_up() || member.is_cordoned() || member.installation.on_disk().desired_hash.is_none();
     require(has_room || is_out, Blocker::Turn)
+}
+
+/// The nodes that must be able to read its revision's encryption keys before it can go on.
+fn awaited_keys(member: &Member) -> Vec<NodeName> {
+    let revision = member.goal.as_ref().and_then(Goal::target).map(|target| target.revision);
+    let agreed = member.installation.agreement.as_ref().filter(|it| it.waiting && Some(it.revision) == revision);
+    agreed.map(|agreed| member.dissenters(agreed.revision)).unwrap_or_default()
 }
 
 /// Whether a staged node must win a claim before it commits. A removal's finding is `Empty`.
@@ -240,6 +242,7 @@ fn may_lead_off(member: &Member, members: &[Member]) -> Result<(), Blocker> {
             && (other.is_canary() || !member.is_canary())
             && !member.seen.set.spec.rollout.skip_nodes.contains(other.name())
             && matches!(other.goal, Some(Goal::Install(_)))
+            && awaited_keys(other).is_empty()
             && other.is_available()
             && other.state().setback().is_none()
     };

@@ -10,6 +10,7 @@ use std::sync::OnceLock;
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures::future::join_all;
+use if_addrs::Interface;
 use prost::Message;
 use ring::rand::{SecureRandom, SystemRandom};
 use rustix::process::{Signal, kill_process};
@@ -250,8 +251,13 @@ impl Host for Linux {
         Ok(names.filter_map(|name| Some(name.split_once('@')?.1.into())).collect())
     }
 
-    fn addresses(&self) -> Vec<IpAddr> {
-        if_addrs::get_if_addrs().unwrap_or_default().iter().map(if_addrs::Interface::ip).collect()
+    fn added_addresses(&self) -> Vec<IpAddr> {
+        let mut all = if_addrs::get_if_addrs().unwrap_or_default();
+        all.retain(|address| !address.is_link_local());
+        // An address may have a label, such as eth0:1.
+        let place = |address: &Interface| (address.name.split(':').next().map(String::from), address.ip().is_ipv4());
+        let is_added = |address: &&Interface| all.iter().filter(|other| place(other) == place(address)).count() > 1;
+        all.iter().filter(is_added).map(Interface::ip).collect()
     }
 
     fn program(&self) -> io::Result<Vec<u8>> {

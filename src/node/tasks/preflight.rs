@@ -14,6 +14,8 @@ use crate::protocol::{Outcome, Payload, Refusal, Site, Trial};
 
 /// Beyond the revision itself, for the state, the manifests and the new pod's first logs.
 const HEADROOM: u64 = 16 << 20;
+/// More than the copies of this program for a watchdog and a stand-in take.
+const PROGRAM_COPIES: u64 = 64 << 20;
 /// Where a kubelet records with whose credentials it has pulled each image, under `KubeletEnsureSecretPulledImages`.
 const PULL_RECORDS: &str = "/var/lib/kubelet/image_manager";
 const FIRST_KUBELET_TO_RECORD_PULLS: u32 = 35;
@@ -155,6 +157,7 @@ fn host_paths(node: &Node, manifest: &Manifest) -> Option<Outcome> {
 
 pub(super) fn space(node: &Node, bytes: u64) -> Result<Option<Outcome>, Error> {
     let (layout, paths) = (&node.layout, &node.site.paths);
+    let bytes = bytes + if node.site.pull_secrets.is_empty() { 0 } else { PROGRAM_COPIES };
     for (directory, on_node) in [(&layout.resources, &paths.resource_dir), (&layout.manifests, &paths.manifest_dir)] {
         let (free, needed) = (node.disk.free_bytes(directory).at("measure", directory)?, bytes + HEADROOM);
         if free < needed {
@@ -223,13 +226,13 @@ pub(super) fn kubelets_part(
     images.extend(manifest.images().filter(|(_, always)| *always).map(|(image, _)| image.to_owned()));
     // Content from the node's own disk has run there, and may be what brings an API server's key back.
     let mut trial = Trial::of(manifest, files.manifest()).filter(|_| !payload.local);
-    if guards_images(node, payload) {
-        let is_proven =
-            |image: &str| payload.local || files.manifest().iter().flat_map(|now| now.images()).any(|it| it.0 == image);
-        images.extend(manifest.images().filter(|(image, _)| !is_proven(image)).map(|(image, _)| image.to_owned()));
-        if !images.is_empty() {
-            trial = Some(trial.unwrap_or_default().without_secrets());
-        }
+    let is_guarded = guards_images(node, payload);
+    let is_proven =
+        |image: &str| payload.local || files.manifest().iter().flat_map(|now| now.images()).any(|it| it.0 == image);
+    images.extend(manifest.images().filter(|(image, _)| is_guarded && !is_proven(image)).map(|it| it.0.to_owned()));
+    // Then an image that a pull secret has brought to the node is of no use to the static pod.
+    if !images.is_empty() && (is_guarded || manifest.images().any(|(_, always)| always)) {
+        trial = Some(trial.unwrap_or_default().without_secrets());
     }
     let images: Vec<String> = images.into_iter().collect();
     Ok(match trial {

@@ -37,9 +37,7 @@ pub const JAIL: &str = "/jail";
 /// The binary's place in the image.
 const PROGRAM: &str = "/static-pod-operator";
 /// Its place in a container of any other image.
-const COPY: &str = "/staticpod/program";
-/// The SELinux type of a container that may reach the node's files.
-const UNCONFINED: &str = "spc_t";
+pub const COPY: &str = "/staticpod/program";
 const PRIORITY_CLASS: &str = "system-node-critical";
 /// Often enough that a pod which died three seconds ago is known to the PodDisruptionBudget.
 const GUARD_PERIOD_SECONDS: i32 = 2;
@@ -70,7 +68,7 @@ pub fn for_order(name: &str, order: &Order, image: &str) -> Pod {
         security_context: Some(SecurityContext {
             run_as_group: Some(0),
             read_only_root_filesystem: Some(true),
-            se_linux_options: Some(SELinuxOptions { type_: Some(UNCONFINED.into()), ..SELinuxOptions::default() }),
+            se_linux_options: Some(SELinuxOptions { type_: Some("spc_t".into()), ..SELinuxOptions::default() }),
             // The default profile forbids signalling the kubelet.
             app_armor_profile: (role == Role::Watchdog)
                 .then(|| AppArmorProfile { type_: "Unconfined".into(), localhost_profile: None }),
@@ -164,18 +162,19 @@ pub fn with_sidecar(pod: &Manifest, order: &Order, image: &str) -> Value {
     pod
 }
 
-/// Has the containers of a static `pod` that are made from `own_image` run in `other_image`, with the node's file
-/// `program` in place of the binary. A static pod has no pull secret, and the kubelet may keep it from any image that
-/// was pulled with one.
+/// Has the containers of a static `pod` that are made from `own_image` run in `other_image`, from the file `program` in
+/// the manifest directory. A static pod has no pull secret, and the kubelet may keep it from any image that was pulled
+/// with one. The first container must be a task's.
 pub fn rehouse(pod: &mut Value, own_image: &str, other_image: &str, program: &str) {
-    let (spec, name) = (&mut pod["spec"], "staticpod-binary");
-    container::put(spec, "volumes", "name", json!({"name": name, "hostPath": {"path": program, "type": "File"}}));
+    let worker = pod["spec"]["containers"][0].clone();
+    // Not the file alone: for a container that starts after its removal, the runtime would make a directory there.
+    let manifests = items(&worker["volumeMounts"]).find(|mount| mount["mountPath"] == MANIFESTS).cloned();
     for list in ["initContainers", "containers"] {
-        for own in items_mut(spec, list).filter(|container| container["image"] == own_image) {
-            own["image"] = json!(other_image);
-            // No confined type may run a file from the manifest directory.
-            own["securityContext"]["seLinuxOptions"] = json!({"type": UNCONFINED});
-            container::put(own, "volumeMounts", "name", json!({"name": name, "mountPath": PROGRAM, "readOnly": true}));
+        let is_own = |it: &&mut Value| it["image"] == own_image && it["command"][0] == PROGRAM;
+        for own in items_mut(&mut pod["spec"], list).filter(is_own) {
+            (own["image"], own["command"][0]) = (json!(other_image), json!(format!("{MANIFESTS}/{program}")));
+            own["securityContext"] = worker["securityContext"].clone();
+            container::put(own, "volumeMounts", "mountPath", manifests.clone().unwrap_or_default());
         }
     }
 }

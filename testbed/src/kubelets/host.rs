@@ -104,7 +104,7 @@ impl Host for FakeHost<'_> {
         Ok(Vec::new())
     }
 
-    fn addresses(&self) -> Vec<std::net::IpAddr> {
+    fn added_addresses(&self) -> Vec<std::net::IpAddr> {
         Vec::new()
     }
 

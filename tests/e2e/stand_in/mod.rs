@@ -10,7 +10,7 @@ use static_pod_operator::api::{FailureOutcome, StaticPodSetStatus};
 use testbed::{Cluster, Options};
 
 use self::plane::{API, AUDIT, Plane};
-use crate::lab::{BINARY, OPERATORS, Seat, Set};
+use crate::lab::{BINARY, MANIFESTS, OPERATORS, Seat, Set, beside};
 
 const FIRST: &str = "node-1";
 
@@ -170,12 +170,15 @@ fn an_operator_behind_a_pull_secret_changes_it_with_no_failed_request() {
     lab.run(&format!("-n static-pod-operator patch deployment static-pod-operator -p {patch}"));
     lab.await_operator();
     lab.eventually("the old operator to go", || lab.images(OPERATORS).len() == 2);
-    a_good_change_and_a_typo_go_unnoticed(&plane);
+    let mut has_copied = false;
+    let look = || {
+        has_copied |= lab.ls(FIRST, MANIFESTS).iter().any(|name| name.contains("stand-in") && name.ends_with("program"))
+    };
+    beside(look, || a_good_change_and_a_typo_go_unnoticed(&plane));
+    assert!(has_copied);
     let checked = lab.cli(&format!("upgrade-check --to {}", Cluster::kubeadm_versions().unwrap()[0]));
     assert!(checked.status.success(), "{checked:?}");
     plane.await_calm(FIRST);
-    let log = std::fs::read(lab.node_log(FIRST).unwrap()).unwrap();
-    assert!(String::from_utf8_lossy(&log).contains("staticpod-binary"));
 }
 
 #[test]

@@ -11,13 +11,13 @@ pub const API: &str = "kube-apiserver";
 pub const AUDIT: &str = "/var/log/kubernetes/audit";
 /// As kube-proxy's rules do for the `kubernetes` Service, these lead it to the API server's.
 const SERVICE_PORT: u16 = 443;
-/// That, and a firewall which lets nothing in that it does not know. etcd's streams are older than its tracking.
+/// That, and a firewall which lets in only what it knows, and ICMPv6. etcd's streams are older than its tracking.
 const RULES: &str = "table inet theirs {
     chain services { type nat hook prerouting priority -100; tcp dport 443 fib daddr type local redirect to 6443; }
     chain firewall {
         type filter hook input priority 0; policy drop;
         ct state established,related accept; iifname lo accept; tcp dport { 2379, 2380, 6443, 10250 } ct state new accept;
-        tcp sport 2380 accept; meta l4proto ipv6-icmp accept;
+        tcp sport 2380 accept; meta l4proto 58 accept;
     }
 }";
 

@@ -386,7 +386,7 @@ impl Host for Rig {
         Ok(Vec::new())
     }
 
-    fn addresses(&self) -> Vec<std::net::IpAddr> {
+    fn added_addresses(&self) -> Vec<std::net::IpAddr> {
         Vec::new()
     }
 

@@ -15,7 +15,7 @@ fn hold(scene: &mut Scene, numbers: &[usize]) {
 
 #[test]
 fn the_holder_of_an_address_waits_only_for_nodes_that_can_go_before_it() {
-    let rows: [Row<bool>; 6] = [
+    let rows: [Row<bool>; 7] = [
         ("the others have yet to go", |scene| hold(scene, &[1]), false),
         ("each has an address that the pod names", |scene| hold(scene, &[1, 2, 3]), true),
         (
@@ -25,6 +25,17 @@ fn the_holder_of_an_address_waits_only_for_nodes_that_can_go_before_it() {
                 for number in [2, 3] {
                     (scene.entry(number)["currentRevision"], scene.entry(number)["currentHash"]) =
                         (json!(2), json!("new"));
+                }
+            },
+            true,
+        ),
+        (
+            "the others wait until it can read their encryption keys",
+            |scene| {
+                hold(scene, &[1]);
+                (scene.name, scene.set["metadata"]["name"]) = ("kube-apiserver", json!("kube-apiserver"));
+                for number in [2, 3] {
+                    scene.entry(number)["agreement"] = json!({"revision": 2, "keys": "k", "waiting": true});
                 }
             },
             true,
