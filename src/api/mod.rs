@@ -13,9 +13,11 @@ mod history;
 mod inputs;
 pub mod labels;
 mod names;
+mod node_status;
 mod overlay;
 mod overrides;
 mod prerequisite;
+mod rollout;
 mod selector;
 mod spec;
 mod status;
@@ -38,18 +40,21 @@ pub use history::{RolloutOutcome, RolloutRecord};
 pub use inputs::{CopySource, InputKind, InputSpec, InputState, InputStatus, ObjectRef};
 pub use names::{ContentHash, NodeName, Revision, Token, Uid, digest};
 pub(crate) use names::{is_dns_label, is_dns_subdomain, is_label_value};
+pub use node_status::{
+    Agreement, Departure, Desire, Drift, FailureOutcome, GuardRecord, Guarding, Installation, Lapse, Membership,
+    NodeStatus, Retention, Witness,
+};
 pub use overlay::{Mount, Overlay};
 pub use overrides::Override;
 pub use prerequisite::{Awaited, Prerequisite};
+pub use rollout::{MaxUnavailable, Rollout};
 pub use selector::{InvalidSelector, NodeSelector};
 pub use spec::{
-    Adoption, DriftPolicy, Fallback, FallbackPolicy, Guard, LogLevel, ManagementState, MaxUnavailable, Paths, Rollout,
-    StaticPodSet, StaticPodSetSpec,
+    Adoption, DriftPolicy, Fallback, FallbackPolicy, Guard, LogLevel, ManagementState, Paths, StaticPodSet,
+    StaticPodSetSpec,
 };
 pub use status::{
-    Agreement, Carriage, Departure, Desire, Drift, Edit, FailureOutcome, GuardRecord, Guarding, Installation, Lapse,
-    LiveContent, MOST_NODES, Membership, NodeStatus, Observation, Progress, Publication, Retention, Selection,
-    StaticPodSetStatus, Witness,
+    Carriage, Edit, LiveContent, MOST_NODES, Observation, Progress, Publication, Selection, StaticPodSetStatus,
 };
 pub use subject::{Subject, SubjectKind};
 pub use time::Moment;

@@ -81,9 +81,9 @@ fn a_virtual_address_answers_through_a_rollout_and_its_holder_goes_last() {
     set.settled(1);
     assert_eq!(holders(&lab), ["node-1"]);
 
-    let (mut sent, mut failed, mut held) = (0, 0, holders(&lab));
+    let (mut asked, mut failed, mut held) = (0, 0, holders(&lab));
     let round = || {
-        (sent, failed) = (sent + 1, failed + usize::from(!reaches_the_api(&lab, ip)));
+        (asked, failed) = (asked + 1, failed + usize::from(!reaches_the_api(&lab, ip)));
         held.extend(holders(&lab).into_iter().filter(|node| !held.contains(node)).collect::<Vec<_>>());
     };
     beside(round, || {
@@ -94,8 +94,8 @@ fn a_virtual_address_answers_through_a_rollout_and_its_holder_goes_last() {
         apply(&lab, set.name, ("virtual_router_id", "virtual_ruoter_id"));
         assert_falls_back(&set, 3, "virtual_ruoter_id");
     });
-    println!("{sent} requests, {failed} failed; held by {held:?}");
+    println!("{asked} requests, {failed} failed; held by {held:?}");
     // A connection that is open at the moment when the address moves is lost with it.
-    assert!(sent > 1 && failed <= 1, "{failed} of {sent} requests failed");
+    assert!(asked > 1 && failed <= 1, "{failed} of {asked} requests failed");
     assert_eq!((held.len(), holders(&lab).len()), (2, 1), "it moves once: {held:?}");
 }

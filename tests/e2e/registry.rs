@@ -105,7 +105,9 @@ fn a_fallback_needs_no_registry(sets: &[Set; 2], registry: &mut Registry, revisi
     let nodes = lab.node_names();
     lab.eventually("the new pods", || nodes.iter().all(|node| lab.find(node, "/flags/started").is_some()));
     registry.stop();
-    nodes.iter().for_each(|node| lab.write(node, "/flags/go", ""));
+    for node in &nodes {
+        lab.write(node, "/flags/go", "");
+    }
     for (set, node) in sets.iter().zip(&nodes) {
         assert_eq!(set.halted(revision).installation.last_failed_reason, Some(FailureOutcome::FellBack));
         assert_eq!(set.page(node).unwrap(), "one");
@@ -176,7 +178,9 @@ fn the_operators_own_image_may_take_a_pull_secret() {
     let chart = format!("oci://{}", Registry::name("charts/static-pod-operator"));
     testbed::run(helm.args(["pull", &chart, "--version", VERSION, "--destination"]).arg(pulled.path())).unwrap();
     lab.run("create namespace static-pod-operator");
-    ["static-pod-operator", "kube-system"].iter().for_each(|namespace| create_pull_secret(&lab, namespace));
+    for namespace in ["static-pod-operator", "kube-system"] {
+        create_pull_secret(&lab, namespace);
+    }
     let chart = pulled.path().join(format!("static-pod-operator-{VERSION}.tgz"));
     lab.helm(&["install", "operator", chart.to_str().unwrap(), "--set=imagePullSecrets[0].name=registry", "--wait"]);
 

@@ -4,7 +4,6 @@ use super::blocker::Blocker;
 use super::member::{Member, backoff};
 use super::state::Goal;
 use super::{SetSnapshot, job};
-use crate::api::labels::Role;
 use crate::api::{CheckOutcome, CheckRun, Finding, Moment, NodeName, NodeStatus, Revision, StaticPodSet, When, Window};
 use crate::manifest::Invalid;
 
@@ -37,7 +36,7 @@ pub(super) fn is_canary_starved(seen: &SetSnapshot, revision: Revision) -> bool 
 
 /// As far as the API shows. Only its node can confirm it.
 pub(super) fn is_down(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
-    let mirror = || seen.pods_with(Role::Operand).find(|pod| pod.node == entry.node_name).map(|pod| pod.ready);
+    let mirror = || seen.mirror_on(&entry.node_name).map(|pod| pod.ready);
     entry.guarding.guard.as_ref().and_then(|guard| guard.ready).or_else(mirror) != Some(true)
 }
 

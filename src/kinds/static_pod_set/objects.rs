@@ -87,7 +87,7 @@ fn needs_census(set: &StaticPodSet) -> bool {
 /// The pod that counts etcd's members, and its node, unless they are known to be simply one on each node.
 pub(crate) fn census_pod(seen: &SetSnapshot) -> Option<(&NodeView, String)> {
     let (set, nodes) = (Some(&seen.set).filter(|set| needs_census(set))?, seen.set.status().members().count());
-    let is_up = |node: &NodeView| seen.pods_with(Role::Operand).any(|mirror| mirror.node == node.name && mirror.ready);
+    let is_up = |node: &NodeView| seen.mirror_on(&node.name).is_some_and(|mirror| mirror.ready);
     let hosts = set.status().members().filter_map(|entry| seen.node_of(entry)).filter(|node| node.ready);
     let node = hosts.min_by_key(|node| (!is_up(node), node.cordoned))?;
     let known = set.etcd().map(|etcd| format!("{} {} {}", etcd.voters, etcd.outside, etcd.since));

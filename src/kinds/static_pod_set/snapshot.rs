@@ -138,6 +138,11 @@ impl SetSnapshot {
         self.pods.values().map(Arc::as_ref).filter(move |pod| pod.role == role)
     }
 
+    /// A pod's name follows from its node's, so there is at most one.
+    pub fn mirror_on(&self, node: &NodeName) -> Option<&PodView> {
+        self.pods_with(Role::Operand).find(|pod| pod.node == *node)
+    }
+
     pub fn content(&self, revision: Revision) -> Option<&Content> {
         self.stored.content(revision)
     }

@@ -63,9 +63,15 @@ fn unnoticed(lab: &Lab, work: impl FnOnce()) {
 }
 
 #[test]
-fn one_node_keeps_its_certificates_and_its_keys() {
+fn one_node_renews_its_certificates() {
     let Some(lab) = boot(1, &COMPONENTS) else { return };
     certificates::are_seen_and_renewed(&lab);
+}
+
+#[test]
+#[ignore = "long: the API server restarts five times"]
+fn one_node_turns_encryption_on_and_rotates_it() {
+    let Some(lab) = boot(1, &[API]) else { return };
     encryption::is_turned_on_and_rotated(&lab);
 }
 

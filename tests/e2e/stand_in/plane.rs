@@ -11,7 +11,7 @@ pub const API: &str = "kube-apiserver";
 pub const AUDIT: &str = "/var/log/kubernetes/audit";
 /// As kube-proxy's rules do for the `kubernetes` Service, these lead it to the API server's.
 const SERVICE_PORT: u16 = 443;
-/// That, and a firewall which lets in only what it knows, and ICMPv6. etcd's streams are older than its tracking.
+/// That, and a firewall which lets in only what it knows, and the ICMP of IPv6. etcd's streams are older than its tracking.
 const RULES: &str = "table inet theirs {
     chain services { type nat hook prerouting priority -100; tcp dport 443 fib daddr type local redirect to 6443; }
     chain firewall {

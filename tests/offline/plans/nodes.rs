@@ -10,7 +10,9 @@ use super::{Row, Scene, each};
 fn hold(scene: &mut Scene, numbers: &[usize]) {
     let mut staged = scene.entry(1)["attempt"].clone();
     staged["holdsAddress"] = json!(true);
-    numbers.iter().for_each(|number| scene.entry(*number)["attempt"] = staged.clone());
+    for number in numbers {
+        scene.entry(*number)["attempt"] = staged.clone();
+    }
 }
 
 #[test]

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::Plan;
 use super::post::Post;
-use crate::api::labels::Role;
 use crate::api::{Lapse, Witness};
 use crate::kinds::static_pod_set::PodView;
 
@@ -44,5 +43,5 @@ pub(super) fn has_lasted(post: &Post, guard: &PodView, lapse: Lapse, plan: &mut 
 pub(super) fn is_in_doubt(post: &Post, guard: &PodView, lapse: Lapse) -> bool {
     lapse.witness == Witness::Guard
         && (guard.pending || guard.trouble.is_some())
-        && post.seen.pods_with(Role::Operand).any(|mirror| mirror.node == guard.node && mirror.ready)
+        && post.seen.mirror_on(&guard.node).is_some_and(|mirror| mirror.ready)
 }

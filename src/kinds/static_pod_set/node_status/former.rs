@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::NodeStatusReconciler;
-use crate::api::labels::Role;
 use crate::api::{FormerMember, MOST_NODES, ManagementState, NodeName, NodeStatus, Removal, Revision};
 use crate::common::{NodeView, Visibility};
 use crate::kinds::static_pod_set::objects::{fit, fresh_id, health_gate, removal_pod, task_pod};
@@ -21,8 +20,7 @@ pub(super) fn list(seen: &SetSnapshot, has_left: impl Fn(&NodeView) -> bool, pla
     let status = seen.set.status();
     let entries: BTreeMap<&NodeName, &NodeStatus> = status.members().map(|entry| (&entry.node_name, entry)).collect();
     // It also finds a node that left under an earlier release, or an earlier set of this name.
-    let has_mirror =
-        |node: &NodeView| seen.pods_with(Role::Operand).any(|pod| pod.node == node.name && pod.hash.is_some());
+    let has_mirror = |node: &NodeView| seen.mirror_on(&node.name).is_some_and(|pod| pod.hash.is_some());
     let of_node = |node: &NodeView| {
         let known = status.former(&node.name).filter(|former| former.node_uid == node.uid);
         let entry =
@@ -55,7 +53,7 @@ pub(super) fn list(seen: &SetSnapshot, has_left: impl Fn(&NodeView) -> bool, pla
 /// Whether a node that has left is to be cleared here, and not as a member. A set that leaves its pods would otherwise
 /// put one on a node that has lost it.
 pub(super) fn is_cleared_apart(seen: &SetSnapshot, node: &NodeView) -> bool {
-    let (set, has_pod) = (&seen.set, seen.pods_with(Role::Operand).any(|pod| pod.node == node.name));
+    let (set, has_pod) = (&seen.set, seen.mirror_on(&node.name).is_some());
     let is_leaving_pods = set.spec.management_state == ManagementState::Removed && set.leaves_pods();
     set.spec.remove_from.contains(&node.name)
         || (is_leaving_pods && node.ready && !has_pod && seen.visibility == Visibility::Visible)

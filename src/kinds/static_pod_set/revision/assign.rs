@@ -116,7 +116,7 @@ fn carried(seen: &SetSnapshot, entry: &NodeStatus, latest: Revision) -> Option<R
 fn has_pod_to_meet(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
     seen.set.spec.overlay.is_some()
         && entry.membership.node_ready == Some(true)
-        && seen.pods_with(Role::Operand).any(|mirror| mirror.node == entry.node_name)
+        && seen.mirror_on(&entry.node_name).is_some()
 }
 
 /// The nodes that `maxUpdated` has room for.
