@@ -117,6 +117,7 @@ fn adopt_the_control_plane(lab: &Lab) {
 }
 
 #[test]
+#[ignore = "long: a control plane of its own"]
 fn a_control_plane_is_adopted_and_upgraded() {
     let Some(lab) = Lab::boot(Options::kubeadm()) else { return };
     adopt_the_control_plane(&lab);

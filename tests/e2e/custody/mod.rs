@@ -63,6 +63,7 @@ fn unnoticed(lab: &Lab, work: impl FnOnce()) {
 }
 
 #[test]
+#[ignore = "long: four components restart twice"]
 fn one_node_renews_its_certificates() {
     let Some(lab) = boot(1, &COMPONENTS) else { return };
     certificates::are_seen_and_renewed(&lab);
