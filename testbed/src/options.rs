@@ -67,6 +67,13 @@ impl Options {
     pub fn kubeadm_cluster(count: usize) -> Self {
         Self { mode: Mode::KubeadmCluster, ..Self::nodes(count) }
     }
+
+    pub fn api_servers(&self) -> usize {
+        match self.mode {
+            Mode::ApiOnly | Mode::Nodes => 1,
+            Mode::Kubeadm | Mode::KubeadmCluster => self.nodes.len(),
+        }
+    }
 }
 
 impl Default for Options {

@@ -44,7 +44,7 @@ fn run_by_hand(set: &Set, file: &str) {
 
 #[test]
 fn adopting_restarts_nothing_and_an_upgrade_keeps_each_nodes_values() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set = Set::new(lab, "vip", 8050);
     run_by_hand(&set, "address.yml");
     let before = set.containers();
@@ -87,7 +87,7 @@ fn adopting_restarts_nothing_and_an_upgrade_keeps_each_nodes_values() {
 
 #[test]
 fn a_file_with_what_no_set_can_hold_is_adopted_with_no_restart_and_then_changed() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let (set, path) = (Set::new(lab, "dumped", 8052), format!("{MANIFESTS}/from-kubectl.yaml"));
     let surplus = "\nspec:\n  priorityClass: high\n  nodeSelector: {node-role.kubernetes.io/control-plane: }";
     let file = manifest(&set, "node-1", "eth0")
@@ -115,7 +115,7 @@ fn a_file_with_what_no_set_can_hold_is_adopted_with_no_restart_and_then_changed(
 
 #[test]
 fn a_differing_file_is_refused_until_replace_and_is_the_fallback() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let original = Set::new(lab, "theirs", 8051);
     run_by_hand(&original, "theirs.yaml");
     let before = original.containers();

@@ -9,7 +9,7 @@ use crate::lab::{Lab, MANIFESTS, Monitor, RESOURCES, Set, entry, says};
 
 #[test]
 fn drift_is_reported_and_then_repaired() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set = Set::web(lab, "drift", 8060, |_| {});
     let status = set.settled(1);
     let third = &lab.node_names()[2];
@@ -61,7 +61,7 @@ fn drift_is_reported_and_then_repaired() {
 
 #[test]
 fn a_lone_node_reports_a_stray_copy_and_never_loses_it() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set = Set::web(lab, "stray", 8061, |spec| {
         spec["nodeSelector"] = json!({"matchLabels": {"kubernetes.io/hostname": "node-1"}});
         spec["drift"] = json!("Repair");
@@ -82,7 +82,7 @@ fn a_lone_node_reports_a_stray_copy_and_never_loses_it() {
 
 #[test]
 fn a_manifest_that_anyone_can_write_has_drifted_and_is_repaired_with_no_restart() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set = Set::web(lab, "exposed", 8062, |spec| {
         spec["nodeSelector"] = json!({"matchLabels": {"kubernetes.io/hostname": "node-2"}});
     });

@@ -28,7 +28,7 @@ fn load_releases(lab: &Lab) -> bool {
 
 #[test]
 fn an_older_etcd_never_meets_data_that_a_newer_has_taken_over() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     if !load_releases(lab) {
         return eprintln!("SKIPPED: this needs two etcds that are one minor release apart");
     }

@@ -16,7 +16,7 @@ fn server(port: u16) -> Value {
 
 #[test]
 fn a_crash_loop_costs_one_node_and_is_undone_with_its_files() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     lab.run("-n kube-system create secret generic crash --from-literal=password=correct-horse-battery");
     for node in lab.node_names() {
         lab.node_shell(&node, "mkdir /keys; umask 077; echo 'token: staple-of-the-host' >/keys/token").unwrap();
@@ -78,7 +78,7 @@ fn a_crash_loop_costs_one_node_and_is_undone_with_its_files() {
 
 #[test]
 fn the_old_pod_answering_is_not_the_new_pods_health() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set = Set::web(lab, "silent", 8021, |spec| {
         on_one_node(spec);
         // httpd ignores SIGTERM, so it answers for all of this, which is longer than the soak.
@@ -96,7 +96,7 @@ fn the_old_pod_answering_is_not_the_new_pods_health() {
 
 #[test]
 fn with_nothing_to_fall_back_to_the_manifest_stays_and_later_health_counts() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set = Set::web(lab, "late", 8022, |spec| {
         on_one_node(spec);
         let pod = &mut spec["template"]["spec"];
@@ -126,7 +126,7 @@ fn with_nothing_to_fall_back_to_the_manifest_stays_and_later_health_counts() {
 
 #[test]
 fn a_fallback_that_fails_too_stops_and_says_so() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     lab.write("node-2", "/needed/file", "");
     let set = Set::web(lab, "both", 8023, |spec| {
         on_one_node(spec);
@@ -147,7 +147,7 @@ fn a_fallback_that_fails_too_stops_and_says_so() {
 
 #[test]
 fn a_hanging_probe_delays_neither_another_set_nor_its_own_deadline() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let [hanging, other] =
         [("hang", 8024), ("prompt", 8025)].map(|(name, port)| Set::web(lab, name, port, on_one_node));
     hanging.settled(1);
@@ -168,7 +168,7 @@ fn a_hanging_probe_delays_neither_another_set_nor_its_own_deadline() {
 
 #[test]
 fn a_fallback_needs_no_registry_and_gets_the_image_that_it_had() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let tag = |image: &str| {
         lab.node_shell("node-2", &format!("ctr -n k8s.io images tag --force {image} localhost/floating:1")).unwrap()
     };

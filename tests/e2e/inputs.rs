@@ -75,7 +75,7 @@ fn banners(lab: &Lab) -> Vec<String> {
 
 #[test]
 fn an_observed_edit_rolls_a_deployment_and_only_a_stuck_one_degrades() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let get = |plural: &str| {
         wait_for(plural, PATIENCE, || lab.poll(plural, "login").map(Some))
             .unwrap_or_else(|error| panic!("{error}\n{}", lab.diagnosis()))

@@ -4,7 +4,7 @@ use serde_json::json;
 use static_pod_operator::api::FailureOutcome;
 use testbed::{Component, Options};
 
-use crate::lab::{Lab, MANIFESTS, Monitor, Seat, Set, beside, project, says};
+use crate::lab::{Lab, MANIFESTS, Monitor, Set, beside, project, says};
 
 const NODE: &str = "node-1";
 
@@ -127,8 +127,6 @@ fn a_control_plane_is_adopted_and_upgraded() {
 #[test]
 #[ignore = "long: three API servers"]
 fn a_three_node_control_plane_is_adopted_changed_and_upgraded() {
-    // Three API servers are as much work as two other clusters.
-    let _second_seat = Seat::take();
     let Some(lab) = Lab::boot(Options::kubeadm_nodes(3)) else { return };
     adopt_the_control_plane(&lab);
 

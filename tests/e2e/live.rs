@@ -13,7 +13,7 @@ fn put_secret(lab: &Lab, name: &str, data: &Value) {
 
 #[test]
 fn a_live_volume_changes_whole_with_no_restart() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     put_secret(lab, "live", &json!({"index.html": "cert-1", "key": "key-1", "old": ""}));
     let set = Set::web(lab, "live", 8070, |spec| {
         spec["template"]["spec"]["volumes"][0] = json!({"name": "www", "secret": {"secretName": "live"}});
@@ -55,7 +55,7 @@ fn a_live_volume_changes_whole_with_no_restart() {
 #[test]
 #[ignore = "long: two rollouts and a purge"]
 fn a_retired_key_can_be_purged_from_every_disk() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     put_secret(lab, "kms", &json!({"index.html": "ok ${{ node.name }}", "keys": "old-key-material"}));
     let set = Set::web(lab, "kms", 8071, |spec| {
         spec["template"]["spec"]["volumes"][0] =

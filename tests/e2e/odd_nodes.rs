@@ -56,10 +56,14 @@ fn they_work_with_nothing_set_or_say_why_no_static_pod_can() {
     assert_eq!((lab.ls("k3s", K3S_MANIFESTS), lab.ls("k3s", MANIFESTS)), (vec!["web.yaml".into()], vec![]));
 
     // Each of them falls back by itself, and is read by the command line.
-    set.patch(&json!({"rollout": {"maxUnavailable": 3, "minAvailable": 0}}));
-    set.edit("args", &json!(["--typo"]));
-    assert_eq!(set.halted(3).installation.last_failed_reason, Some(FailureOutcome::FellBack));
-    lab.eventually("the old pods to be back", || set.pages() == ["two", "two", "two", ""]);
+    for (revision, node) in (3..).zip(["k3s", "private", &longest]) {
+        set.patch(&json!({"rollout": {"canary": [node]}}));
+        set.edit("args", &json!([format!("--typo-{revision}")]));
+        let failed = set.halted(revision);
+        assert_eq!(failed.node_name.as_str(), node);
+        assert_eq!(failed.installation.last_failed_reason, Some(FailureOutcome::FellBack));
+        lab.eventually("the old pod to be back", || set.pages() == ["two", "two", "two", ""]);
+    }
     let merged = lab.cli("adopt web --merge");
     assert!(merged.status.success(), "{}", String::from_utf8_lossy(&merged.stderr));
     set.remove();

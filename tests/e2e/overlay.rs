@@ -33,7 +33,7 @@ pub fn spec(mode: &str, rollout: &Value) -> Value {
 
 #[test]
 fn an_overlay_rolls_out_falls_back_outlasts_its_owner_and_comes_off() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let (set, nodes, quick) = (Set::new(lab, "owned", 8060), lab.node_names(), json!({"minReadySeconds": 1}));
     let pages = |release: &str, rest: &str| [1, 2, 3].map(|number| format!("{release} node-{number} {rest}"));
     let said = |words: &str| String::from_utf8(lab.cli(words).stdout).unwrap();

@@ -26,7 +26,7 @@ fn judge(set: &Set, bad: &Value, why: &str) {
 
 #[test]
 fn http_and_exec_probes_count_on_the_pod_network() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let http = |path: &str| json!({"httpGet": {"port": "web", "path": path}, "timeoutSeconds": 5});
     let exec = |file: &str| json!({"exec": {"command": ["cat", file]}, "timeoutSeconds": 5});
     thread::scope(|scope| {
@@ -78,7 +78,7 @@ fn etcd(name: &str, port: u16, scheme: &str, flags: &[&str], probe: &Value) -> V
 #[test]
 #[ignore = "long: three etcds"]
 fn grpc_and_https_probes_and_the_sidecar_count() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     lab.load(&Image::etcd().unwrap()).unwrap();
     thread::scope(|scope| {
         scope.spawn(|| {

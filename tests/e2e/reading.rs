@@ -104,7 +104,7 @@ fn ours(name: &str, text: &str) -> Option<[Value; 4]> {
 
 #[test]
 fn a_file_means_what_the_kubelet_reads_in_it() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let named = files().into_iter().zip(0..).map(|(text, number)| (format!("reading-{number}"), text));
     let files: Vec<(String, String)> = named.map(|(name, text)| (name.clone(), text.replace("NAME", &name))).collect();
     let path = |name: &str| format!("{MANIFESTS}/{name}.yaml");

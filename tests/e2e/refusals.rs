@@ -9,7 +9,7 @@ use crate::lab::{Lab, MANIFESTS, Monitor, Set, entry, mount, says};
 #[test]
 #[ignore = "long: seven revisions"]
 fn a_missing_image_or_host_path_costs_nothing() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set = Set::web(lab, "image", 8010, |_| {});
     set.settled(1);
     let before = set.containers();
@@ -55,7 +55,7 @@ fn a_missing_image_or_host_path_costs_nothing() {
 
 #[test]
 fn other_peoples_files_are_named_and_left_alone() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let theirs = |image: &str| {
         let container = json!({"name": "other", "image": image, "command": ["sleep", "1h"]});
         let spec = json!({"hostNetwork": true, "terminationGracePeriodSeconds": 0, "containers": [container]});
@@ -84,7 +84,7 @@ fn other_peoples_files_are_named_and_left_alone() {
 
 #[test]
 fn what_goes_missing_before_the_swap_costs_nothing() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set = Set::web(lab, "gone", 8013, |spec| {
         spec["nodeSelector"] = json!({"matchLabels": {"kubernetes.io/hostname": "node-1"}});
     });
@@ -112,7 +112,7 @@ fn what_goes_missing_before_the_swap_costs_nothing() {
 
 #[test]
 fn a_full_disk_is_refused_and_one_that_fills_keeps_no_claim() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     lab.node_shell("node-1", "mkdir /small && mount -t tmpfs -o size=1m tmpfs /small").unwrap();
     let set = Set::web(lab, "full", 8012, |spec| {
         spec["nodeSelector"] = json!({"matchLabels": {"kubernetes.io/hostname": "node-1"}});

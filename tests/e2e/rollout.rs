@@ -71,7 +71,7 @@ fn assert_five_disjoint_owners(set: &Set) {
 #[test]
 #[ignore = "long: 24 swaps"]
 fn eight_revisions_leave_five_and_removal_leaves_nothing() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let set =
         Set::web(lab, "history", 8001, |spec| spec["rollout"] = json!({"maxUnavailable": 3, "minReadySeconds": 0}));
     set.settled(1);
@@ -113,7 +113,7 @@ fn eight_revisions_leave_five_and_removal_leaves_nothing() {
 
 #[test]
 fn a_container_sees_its_volumes_as_an_ordinary_pod_would() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     lab.run("-n kube-system create secret generic files --from-literal=key=private");
     let metadata = json!({"name": "files-bin", "namespace": "kube-system"});
     lab.apply(

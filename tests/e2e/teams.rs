@@ -20,7 +20,7 @@ fn rests(status: &StaticPodSetStatus, reason: &str) -> bool {
 
 #[test]
 fn a_plugin_and_then_its_dependant_go_through_a_canary_a_check_and_a_promotion() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     lab.run(&format!("-n kube-system create secret generic backup --from-literal=token={TOKEN}"));
     // The longest name is the hardest for a Job's.
     let [first, _, canary] = &lab.node_names()[..] else { panic!("three nodes") };
@@ -83,7 +83,7 @@ fn a_plugin_and_then_its_dependant_go_through_a_canary_a_check_and_a_promotion()
 
 #[test]
 fn ejecting_takes_in_the_nodes_that_have_left_and_puts_no_pod_back() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let (nodes, manifest) = (lab.node_names(), format!("{MANIFESTS}/parting.yaml"));
     let set = Set::web(lab, "parting", 8178, |spec| spec["rollout"] = json!({"minReadySeconds": 0}));
     set.settled(1);

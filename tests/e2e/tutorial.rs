@@ -13,7 +13,8 @@ fn every_command_does_what_the_page_says() {
     let is_recording = std::env::var_os("UPDATE_DOCS").is_some();
     // The shared cluster's node names would not fit in the picture.
     let own = is_recording.then(|| Lab::boot(Options::nodes(3))).flatten();
-    let Some(lab) = (if is_recording { own.as_ref() } else { Lab::shared() }) else { return };
+    let shared = (!is_recording).then(Lab::shared).flatten();
+    let Some(lab) = own.as_ref().or(shared.as_ref().map(|(lab, _)| *lab)) else { return };
     let home = tempfile::tempdir().unwrap();
     symlink(BINARY, home.path().join("static-pod-operator")).unwrap();
     symlink(testbed::find_tool("kubectl").unwrap(), home.path().join("kubectl")).unwrap();

@@ -121,7 +121,7 @@ fn judge_all(lab: &Lab, first_port: u16, cases: &[Case]) {
 
 #[test]
 fn ordinary_mistakes_get_the_kubelets_verdict() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let wrong = json!({"tcpSocket": {"port": 9099}, "initialDelaySeconds": 15, "periodSeconds": 1});
     let cases = [
         ("liveness", web(json!({"livenessProbe": wrong})), Undone("failed liveness probe", "fails its livenessProbe")),
@@ -140,7 +140,7 @@ fn ordinary_mistakes_get_the_kubelets_verdict() {
 #[test]
 #[ignore = "long: a set for each case"]
 fn rarer_mistakes_get_it_too() {
-    let Some(lab) = Lab::shared() else { return };
+    let Some((lab, _seat)) = Lab::shared() else { return };
     let port = web(json!({"ports": [{"containerPort": 8299}]}));
     let holders = ["node-1", "node-2"].map(|node| (node, write_by_hand(lab, node, "holder", pod(8299, &port))));
     let spec = |spec: Value| json!({"spec": spec});

@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use serde_json::json;
 use testbed::Options;
 
-use crate::lab::{Lab, Seat, Set};
+use crate::lab::{Lab, Set};
 
 const API: &str = "kube-apiserver";
 const COMPONENTS: [&str; 4] = ["etcd", API, "kube-controller-manager", "kube-scheduler"];
@@ -79,7 +79,6 @@ fn one_node_turns_encryption_on_and_rotates_it() {
 #[test]
 #[ignore = "long: four components restart twice on each of three nodes"]
 fn three_nodes_renew_their_certificates() {
-    let _second_seat = Seat::take();
     let Some(lab) = boot(3, &COMPONENTS) else { return };
     certificates::are_seen_and_renewed(&lab);
 }
@@ -87,7 +86,6 @@ fn three_nodes_renew_their_certificates() {
 #[test]
 #[ignore = "long: three API servers restart five times each"]
 fn three_nodes_turn_encryption_on_and_rotate_it() {
-    let _second_seat = Seat::take();
     let Some(lab) = boot(3, &[API]) else { return };
     encryption::is_turned_on_and_rotated(&lab);
 }

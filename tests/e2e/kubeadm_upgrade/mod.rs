@@ -7,7 +7,7 @@ mod witness;
 use serde_json::json;
 
 use self::plane::{API, Form, KEY_FLAG, Plane, QUOTA};
-use crate::lab::{RESOURCES, Seat};
+use crate::lab::RESOURCES;
 
 const FIRST: &str = "node-1";
 
@@ -210,28 +210,20 @@ fn a_node_joins_twice_and_an_ejected_pod_outlasts_an_upgrade() {
     a_node_joins_and_the_pod_is_ejected(1);
 }
 
-/// Three API servers are as much work as two other clusters.
-fn on_three_nodes(story: impl FnOnce(usize)) {
-    static ONE_AT_A_TIME: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
-    let _second_seat = Seat::take();
-    story(3);
-}
-
 #[test]
 #[ignore = "long: three nodes are upgraded"]
 fn three_nodes_keep_their_overlays_with_the_operator_down() {
-    on_three_nodes(|nodes| overlays_outlast_kubeadm(nodes, Operator::ScaledToZero));
+    overlays_outlast_kubeadm(3, Operator::ScaledToZero);
 }
 
 #[test]
 #[ignore = "long: three nodes are upgraded"]
 fn three_nodes_keep_their_templates() {
-    on_three_nodes(|nodes| templates_outlast_kubeadm(nodes, Operator::Running));
+    templates_outlast_kubeadm(3, Operator::Running);
 }
 
 #[test]
 #[ignore = "long: three nodes are upgraded"]
 fn a_fourth_node_joins_and_three_are_ejected() {
-    on_three_nodes(a_node_joins_and_the_pod_is_ejected);
+    a_node_joins_and_the_pod_is_ejected(3);
 }

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub use monitor::{Monitor, beside};
 use reader::Reader;
-pub use seat::Seat;
+use seat::{Need, Seat};
 use serde_json::Value;
 pub use set::{Set, condition, entry, mount, says};
 use testbed::{Cluster, Image, Options, wait_for};
@@ -31,8 +31,8 @@ pub const GUARDS: &str = "-n kube-system -l staticpod.dev/role=guard";
 pub struct Lab {
     reader: Reader,
     cluster: Cluster,
-    /// Last, so that it is free only when the cluster has gone.
-    _seat: Seat,
+    /// Last, so that it is free only when the cluster has gone. The shared cluster's tests hold their own.
+    _seat: Option<Seat>,
 }
 
 impl Deref for Lab {
@@ -64,32 +64,43 @@ pub fn project(path: &str) -> String {
 impl Lab {
     /// `None`, with a loud note, where no cluster can run.
     pub fn boot(options: Options) -> Option<Self> {
-        let lab = Self::without_operator(options)?;
-        lab.kubectl(["create", "-f", &project("crds/clusteroperator.yaml")]).unwrap();
-        lab.kubectl(["apply", "-k", &project("manifests")]).unwrap();
-        lab.await_operator();
-        Some(lab)
+        Self::without_operator(options).map(Self::with_operator)
     }
 
     /// With its image on the nodes.
     pub fn without_operator(options: Options) -> Option<Self> {
-        let lab = Self::without_image(options)?;
-        lab.load(&Image::operator(Path::new(BINARY)).unwrap()).unwrap();
-        Some(lab)
+        Self::without_image(options).map(Self::with_image)
     }
 
     pub fn without_image(options: Options) -> Option<Self> {
-        let seat = Cluster::can_boot(&options).then(Seat::take)?;
-        let cluster = Cluster::boot(options).unwrap();
-        Some(Self { reader: Reader::new(cluster.kubeconfig().to_owned()), cluster, _seat: seat })
+        let need = if options.api_servers() > 1 { Need::Large } else { Need::Own };
+        Cluster::can_boot(&options).then(|| Self::bare(options, Some(Seat::take(need))))
     }
 
     /// For tests that leave the nodes and the operator alone. One node has an awkward name.
-    pub fn shared() -> Option<&'static Self> {
-        static SHARED: OnceLock<Option<Lab>> = OnceLock::new();
+    pub fn shared() -> Option<(&'static Self, Seat)> {
+        static SHARED: OnceLock<Lab> = OnceLock::new();
         let long = "node-3-with-a-name-so-long-that-pod-names-must-shorten-it.rack-7.example.com";
         let options = Options::named_nodes(["node-1", "node-2", long]);
-        Cluster::can_boot(&options).then(|| SHARED.get_or_init(|| Self::boot(options)).as_ref())?
+        let seat = Cluster::can_boot(&options).then(|| Seat::take(Need::Shared))?;
+        Some((SHARED.get_or_init(|| Self::bare(options, None).with_image().with_operator()), seat))
+    }
+
+    fn bare(options: Options, seat: Option<Seat>) -> Self {
+        let cluster = Cluster::boot(options).unwrap();
+        Self { reader: Reader::new(cluster.kubeconfig().to_owned()), cluster, _seat: seat }
+    }
+
+    fn with_image(self) -> Self {
+        self.load(&Image::operator(Path::new(BINARY)).unwrap()).unwrap();
+        self
+    }
+
+    fn with_operator(self) -> Self {
+        self.kubectl(["create", "-f", &project("crds/clusteroperator.yaml")]).unwrap();
+        self.kubectl(["apply", "-k", &project("manifests")]).unwrap();
+        self.await_operator();
+        self
     }
 
     /// Runs kubectl with these space-separated words.

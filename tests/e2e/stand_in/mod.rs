@@ -10,7 +10,7 @@ use static_pod_operator::api::{FailureOutcome, StaticPodSetStatus};
 use testbed::{Cluster, Options};
 
 use self::plane::{API, AUDIT, Plane};
-use crate::lab::{BINARY, MANIFESTS, OPERATORS, Seat, Set, beside};
+use crate::lab::{BINARY, MANIFESTS, OPERATORS, Set, beside};
 
 const FIRST: &str = "node-1";
 
@@ -184,7 +184,6 @@ fn an_operator_behind_a_pull_secret_changes_it_with_no_failed_request() {
 #[test]
 #[ignore = "long: three API servers, and a fourth beside them"]
 fn three_api_servers_are_changed_with_no_failed_request() {
-    let _second_seat = Seat::take();
     let Some(plane) = Plane::boot(Options::kubeadm_cluster(3)) else { return };
     a_good_change_and_a_typo_go_unnoticed(&plane);
 }
