@@ -33,6 +33,23 @@ conda_create() {
     "$installer" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}"
 }
 
+# Unpacks a package of the machine's distribution into $tools/PACKAGE, because installing it would start a server.
+# Fails without apt.
+# Usage: unpack_package PACKAGE
+unpack_package() {
+    local dir=$tools/$1
+    [[ ! -f $dir/DEBIAN/control ]] || return 0
+    command -v apt-get >/dev/null || return 1
+    say "unpacking $1 from the distribution's package into $dir"
+    rm -rf "$dir"
+    mkdir -p "$dir"
+    if ! (cd "$dir" && apt-get download -qq "$1" 2>/dev/null); then
+        "$(dirname "$0")/as-root" 'to update the package lists' apt-get update -qq >&2 || return 1
+        (cd "$dir" && apt-get download -qq "$1") || return 1
+    fi
+    dpkg-deb --extract "$dir/$1"_*.deb "$dir" && dpkg-deb --control "$dir/$1"_*.deb "$dir/DEBIAN" && rm "$dir/$1"_*.deb
+}
+
 # Unpacks a package of any release of Debian, from the mirror that the machine uses. Fails on other distributions.
 # Usage: unpack_from_debian SUITE PACKAGE DIR
 unpack_from_debian() {
