@@ -229,7 +229,7 @@ impl Options {
         }
         let read = async {
             let client = self.connect().await?;
-            let (node, image) = (read_node(client.clone(), &self.node).await?, operator_image(&client).await?);
+            let (node, image) = (read_node(client.clone(), &self.node).await?, operator_image(&client, None).await?);
             let (name, namespace, paths) = (set.name(), set.operand_namespace(), &set.spec.paths);
             let found = Surveyor { client: &client, name, namespace, paths, image }.all(vec![node]).await?;
             let (node, survey) = found.first().ok_or("the node gave no answer")?;

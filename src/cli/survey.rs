@@ -33,8 +33,11 @@ pub(super) struct Surveyor<'a> {
     pub image: OperatorImage,
 }
 
-/// The image that the installed operator runs, which the nodes can therefore get.
-pub(super) async fn operator_image(client: &Client) -> Outcome<OperatorImage> {
+/// The `chosen` image, or else the one that the installed operator runs, which the nodes can therefore get.
+pub(super) async fn operator_image(client: &Client, chosen: Option<&str>) -> Outcome<OperatorImage> {
+    if let Some(image) = chosen {
+        return Ok(OperatorImage::named(image));
+    }
     let labelled = ListParams::default().labels(OPERATOR);
     let found = ask("find the operator's Deployment", Api::<Deployment>::all(client.clone()).list(&labelled)).await?;
     let mut pods = found.into_iter().filter_map(|deployment| deployment.spec?.template.spec);

@@ -14,7 +14,7 @@ use super::view::one_line;
 use super::{Outcome, output};
 use crate::api::labels::{self, Role};
 use crate::api::{NodeSelector, Paths};
-use crate::common::{NodeView, OperatorImage};
+use crate::common::NodeView;
 use crate::kinds::static_pod_set::Ending;
 use crate::kubeadm::{CONFIG_KEY, CONFIG_MAP, Component, Config, NAMESPACE};
 use crate::protocol::{self, Checked, Order, Report, Site, Task, UpgradeCheck, pod};
@@ -53,10 +53,7 @@ pub(super) async fn run(options: Options) -> Outcome {
         return Err(format!("{name:?} is no control-plane node; choose from {known}").into());
     }
     nodes.retain(|node| options.node.is_empty() || options.node.iter().any(|name| name == node.name.as_str()));
-    let image = match &options.image {
-        Some(image) => OperatorImage::named(image),
-        None => operator_image(&client).await?,
-    };
+    let image = operator_image(&client, options.image.as_deref()).await?;
     let order = UpgradeCheck {
         // As kubeadm does, since a tag cannot have a plus.
         tag: format!("v{}", options.to).replace('+', "_"),

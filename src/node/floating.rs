@@ -11,7 +11,7 @@ pub(super) fn holds_address(node: &Node, rendered: &Rendered) -> bool {
     held.retain(|address| !address.is_loopback() && Some(*address) != node.site.node_ip);
     let files = rendered.content.files().map(|(_, bytes)| String::from_utf8_lossy(bytes));
     let mut texts = files.chain([rendered.pod.to_string().into()]);
-    texts.any(|text| addresses_in(&text).any(|named| held.contains(&named)))
+    !held.is_empty() && texts.any(|text| addresses_in(&text).any(|named| held.contains(&named)))
 }
 
 fn addresses_in(text: &str) -> impl Iterator<Item = IpAddr> {

@@ -1,5 +1,6 @@
 //! `adopt`: print the set that describes a static pod which already runs.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -14,7 +15,7 @@ use crate::cli::cluster::{Connection, ask, get_set, nodes};
 use crate::cli::survey::{Surveyor, only_file, operator_image};
 use crate::cli::wanted::read_input;
 use crate::cli::{Outcome, files};
-use crate::common::{NodeView, OperatorImage};
+use crate::common::NodeView;
 use crate::kubeadm::{self, Component, Config};
 use crate::manifest::Manifest;
 use crate::manifest::yaml::{self, YamlDocument};
@@ -84,10 +85,7 @@ async fn survey(
     paths: &Paths,
 ) -> Outcome<Vec<(NodeView, Survey)>> {
     let nodes = nodes(client, selector).await?;
-    let image = match &options.image {
-        Some(image) => OperatorImage::named(image),
-        None => operator_image(client).await?,
-    };
+    let image = operator_image(client, options.image.as_deref()).await?;
     Surveyor { client, name, namespace: "kube-system", paths, image }.all(nodes).await
 }
 
@@ -99,7 +97,9 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
         .await?
         .is_some();
     let (mut pods, mut notes, mut lacking) = (Vec::<NodePod>::new(), Vec::new(), Vec::new());
-    for (node, survey) in survey(options, &client, name, &options.selector.clone().unwrap_or_default(), &paths).await? {
+    let surveys = survey(options, &client, name, &options.selector.clone().unwrap_or_default(), &paths).await?;
+    let searched: BTreeSet<String> = surveys.iter().map(|(node, _)| node.paths(&paths).manifest_dir.clone()).collect();
+    for (node, survey) in surveys {
         let Some((source, passed_over)) = only_file(&node, &survey, &paths)? else {
             lacking.push(node.name);
             continue;
@@ -127,7 +127,7 @@ async fn from_nodes(options: &Options, name: &str) -> Outcome<(Value, Vec<String
     if pods.is_empty() {
         return Err(format!(
             "no file in {} on those nodes defines a pod called {name}; see --selector and --manifest-dir",
-            paths.manifest_dir
+            text::list(searched, " or ", 5)
         )
         .into());
     }

@@ -78,7 +78,7 @@ pub(super) async fn run(options: Options) -> Outcome {
 async fn count(client: &Client, set: &StaticPodSet) -> Outcome<Vec<Holding>> {
     let nodes = cluster::nodes(client, &set.spec.node_selector).await?;
     let node = nodes.iter().find(|node| node.ready).ok_or("no node of the set is Ready")?;
-    let (name, paths, image) = (set.name(), &set.spec.paths, operator_image(client).await?);
+    let (name, paths, image) = (set.name(), &set.spec.paths, operator_image(client, None).await?);
     let surveyor = Surveyor { client, name, namespace: set.operand_namespace(), paths, image };
     surveyor.ask(node, Task::CountKeys, &format!("ask etcd from {}", node.name), COUNT_PATIENCE).await
 }
