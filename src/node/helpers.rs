@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::disk::At;
 use super::{Access, Error, Layout, Node};
+use crate::api::labels::Role;
 use crate::manifest::Manifest;
 use crate::protocol::pod;
 
@@ -36,6 +37,14 @@ impl Node<'_> {
             self.disk.remove(&draft).at("remove", &draft)?;
         }
         written.and_then(|()| self.disk.rename_synced(&draft, &path))
+    }
+
+    /// A check that was cut short may have left its program with no manifest, and the next check has another name.
+    pub(super) fn sweep_checks(&self) -> Result<(), Error> {
+        let (present, check) = (self.list_manifests()?, format!(".{}.{}-", self.layout.set, Role::Check.as_str()));
+        let is_run = |name: &String| present.iter().any(|file| Layout::program_of(file) == *name);
+        let mut left = present.iter().filter(|name| name.starts_with(&check) && !is_run(name));
+        left.try_for_each(|name| self.disk.remove_synced(&self.layout.manifests.join(name)))
     }
 
     pub(super) fn remove_helper(&self, file: &str) -> Result<(), Error> {

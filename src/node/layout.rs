@@ -109,10 +109,33 @@ impl Layout {
         self.home().join(".verdict")
     }
 
+    /// In the order of removal, which may stop anywhere: the watchdog outlasts the pods that it must take away, and a
+    /// program the pod that runs it.
+    pub(super) fn helpers_among<'a>(&self, names: &'a [String]) -> impl Iterator<Item = &'a String> {
+        let mut helpers: Vec<&String> = names.iter().filter(|name| self.is_helper(name)).collect();
+        helpers.sort_by_key(|name| (name.ends_with(".program"), name.contains(".watchdog-")));
+        helpers.into_iter()
+    }
+
     /// Whether a file in the manifest directory is one of the helpers of a swap, or a draft.
-    pub(super) fn is_helper(&self, name: &str) -> bool {
+    fn is_helper(&self, name: &str) -> bool {
         let rest = name.trim_start_matches('.').strip_prefix(&self.set).unwrap_or_default();
         [".watchdog-", ".trial-", ".stand-in-"].iter().any(|kind| rest.starts_with(kind))
             || (name.starts_with('.') && [".yaml.new", ".last-good", ".last-good.new"].contains(&rest))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_watchdog_is_removed_after_the_doubles_and_a_program_after_its_manifest() {
+        let layout = Layout { set: "a".into(), manifests: "/".into(), resources: "/".into(), kubernetes: "/".into() };
+        let order = [".a.last-good", "a.stand-in-1.yaml", "a.trial-1.yaml", "a.watchdog-1.yaml"];
+        let programs = [".a.stand-in-1.yaml.program", ".a.watchdog-1.yaml.program"];
+        let mut present: Vec<String> = order.iter().chain(&programs).chain(&["a.yaml"]).map(|&it| it.into()).collect();
+        present.sort();
+        assert_eq!(layout.helpers_among(&present).collect::<Vec<_>>(), [&order[..], &programs].concat());
     }
 }

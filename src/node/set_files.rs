@@ -139,9 +139,7 @@ impl<'a> SetFiles<'a> {
                 self.node.write_helper(&file, helper, image, host)?;
             }
         }
-        // Backwards, a manifest goes before the hidden file that its pod runs.
-        let helpers =
-            present.iter().rev().filter(|name| layout.is_helper(name)).map(|name| layout.manifests.join(name));
+        let helpers = layout.helpers_among(&present).map(|name| layout.manifests.join(name));
         helpers.filter(|path| !wanted.contains(path)).try_for_each(|path| disk.remove_synced(&path))
     }
 

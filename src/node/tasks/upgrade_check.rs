@@ -49,6 +49,7 @@ impl Checker {
     /// Returns the outcome if there is to be no trial.
     fn begin(&mut self, node: &Node, order: &UpgradeCheck) -> Result<Option<Outcome>, Error> {
         let (untried, site) = (|why: String| Ok(Some(Outcome::Checked(Checked::Untried(why)))), node.site);
+        node.sweep_checks()?;
         let mut manifests = node.read_manifests()?.filter_map(|(_, file)| file.manifest);
         let running = manifests.find(|manifest| manifest.defines(&site.namespace, &site.set));
         let Some((running, component)) = running.zip(Component::named(&site.namespace, &site.set)) else {

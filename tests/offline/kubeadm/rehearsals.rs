@@ -9,8 +9,8 @@ use static_pod_operator::kubeadm::{Component, Config, Settings};
 use static_pod_operator::manifest::{Manifest, container, flags};
 use static_pod_operator::node::etcd::{Fault, Identity};
 use static_pod_operator::node::rehearsal::{Endpoint, Route};
-use static_pod_operator::node::tasks::{self, Reach, Switchboard, Usher, Watchdog};
-use static_pod_operator::protocol::{Commit, Outcome, Report};
+use static_pod_operator::node::tasks::{self, Checker, Reach, Switchboard, Usher, Watchdog};
+use static_pod_operator::protocol::{Commit, Outcome, Report, UpgradeCheck};
 use testbed::Release;
 
 use super::rig::{BROKEN, Rig};
@@ -329,4 +329,18 @@ fn an_upgrade_check_tries_what_the_next_kubeadm_writes() {
         rig.kubeadm(Release::Newer);
         assert_eq!(Settings::of(&pod, component), Settings::of(&rig.pod(), component));
     }
+}
+
+#[test]
+fn an_upgrade_check_removes_the_programs_of_checks_that_have_no_pod() {
+    let rig = stacked(json!({}));
+    let names = [".@.check-1.yaml.program", ".@.check-2.yaml.program.new", ".@.check-3.yaml.program", "@.check-3.yaml"];
+    let files = names.map(|name| rig.layout().manifests.join(name.replace('@', API)));
+    for file in &files {
+        std::fs::write(file, "").unwrap();
+    }
+    let order =
+        UpgradeCheck { tag: "v1.99.0".into(), config: None, etcd_image: None, image: "i".into(), most_pods: None };
+    assert!(rig.on_node(|node| Checker::default().tick(node, &order)).unwrap().is_pending());
+    assert_eq!(files.map(|file| file.exists()), [false, false, true, true]);
 }
