@@ -61,8 +61,9 @@ fn assert_is_whole(registry: &Registry, files: &Path) {
     assert_eq!(own["sha256"], shell(&format!("sha256sum {archive}"))[..64]);
     assert!(shell(&format!("tar -xf {archive}; ./{} --version", own["bin"].as_str().unwrap())).contains(VERSION));
 
-    let mut crane = registry.client(&testbed::find_tool("crane").unwrap());
-    let index = testbed::run(crane.args(["manifest", &Registry::name(&format!("open/operator:{VERSION}"))])).unwrap();
+    let crane =
+        |words: &[&str]| testbed::run(registry.client(&testbed::find_tool("crane").unwrap()).args(words)).unwrap();
+    let index = crane(&["manifest", &Registry::name(&format!("open/operator:{VERSION}"))]);
     let index: Value = serde_json::from_str(&index).unwrap();
     let platforms: Vec<&Value> = index["manifests"].as_array().unwrap().iter().map(|it| &it["platform"]).collect();
     assert_eq!(json!(platforms), json!(["amd64", "arm64"].map(|it| json!({"os": "linux", "architecture": it}))));
@@ -74,6 +75,10 @@ fn assert_is_whole(registry: &Registry, files: &Path) {
     };
     publish_again(BINARY).unwrap();
     assert!(publish_again(&project("LICENSE")).unwrap_err().to_string().contains("no tag is ever moved"));
+    let tags = crane(&["ls", "--full-ref", &Registry::name("open/operator")]);
+    let tagged: Vec<String> = tags.lines().map(|tag| crane(&["digest", tag]).trim().into()).collect();
+    let mut parts = index["manifests"].as_array().unwrap().iter();
+    assert!(parts.all(|part| tagged.iter().any(|digest| part["digest"] == *digest)), "{tags}");
 }
 
 /// One set for each node, so that both kubelets meet every step.
