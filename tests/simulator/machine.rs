@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -90,6 +91,7 @@ pub struct Machine {
     pub answering: BTreeSet<NodeName>,
     pub answering_kubelets: BTreeSet<NodeName>,
     pub images: BTreeSet<String>,
+    pub added_address: Option<IpAddr>,
     /// By set, as are `pods`.
     pub manifests: BTreeMap<String, Rc<Definition>>,
     pub pods: RefCell<BTreeMap<String, StaticPod>>,
@@ -138,6 +140,7 @@ impl Machine {
             answering: BTreeSet::new(),
             answering_kubelets: BTreeSet::new(),
             images: ["operand:1".into()].into(),
+            added_address: None,
             manifests: BTreeMap::new(),
             pods: RefCell::default(),
             kubelet_restarts: Cell::new(0),
@@ -419,8 +422,8 @@ impl Host for Runtime<'_> {
         Ok(Vec::new())
     }
 
-    fn added_addresses(&self) -> Vec<std::net::IpAddr> {
-        Vec::new()
+    fn added_addresses(&self) -> Vec<IpAddr> {
+        self.machine.added_address.into_iter().collect()
     }
 
     fn program(&self) -> std::io::Result<Vec<u8>> {

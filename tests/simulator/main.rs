@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how the model reports a failure")]
 
+mod addresses;
 mod api;
 mod apply;
 mod auditors;

@@ -17,12 +17,21 @@ use crate::settling;
 use crate::simulation::{Simulation, Weather};
 
 pub fn run(seed: u64, journal: &Journal) {
+    run_with(seed, journal, None);
+}
+
+/// The `extra` action comes first, and again among those of the storm.
+pub fn run_with(seed: u64, journal: &Journal, extra: Option<Action>) {
     let mut sim = Simulation::new(seed, journal);
     sim.cluster.checks.is_calm = seed % 25 == 24;
     // In turn, so that each has its share of any run of seeds. Half of the storms have none.
     let plot = PLOTS.get(usize::try_from(seed).unwrap() % (2 * PLOTS.len())).filter(|_| !sim.cluster.checks.is_calm);
     populate(&mut sim);
     let mut actions: Vec<Action> = vec![improve_content];
+    if let Some(action) = extra {
+        action(&mut sim);
+        actions.push(action);
+    }
     if !sim.cluster.checks.is_calm {
         // Five has no factor in common with the turn of the plots, so each plot meets each of these.
         if [0, 1].contains(&(seed % 5)) {

@@ -340,7 +340,7 @@ fn an_upgrade_check_removes_the_programs_of_checks_that_have_no_pod() {
         std::fs::write(file, "").unwrap();
     }
     let order =
-        UpgradeCheck { tag: "v1.99.0".into(), config: None, etcd_image: None, image: "i".into(), most_pods: Some(110) };
+        UpgradeCheck { tag: "v1.99.0".into(), config: None, etcd_image: None, image: "i".into(), most_pods: None };
     assert!(rig.on_node(|node| Checker::default().tick(node, &order)).unwrap().is_pending());
     assert_eq!(files.map(|file| file.exists()), [false, false, true, true]);
 }
