@@ -56,7 +56,7 @@ impl Checker {
             return untried(format!("no file in {} defines it", site.paths.manifest_dir));
         };
         let name = node.layout.helper(Role::Check, &node.host.mint_token()?);
-        let slots = preflight::spare_slots(node, order.most_pods, true)?.map_or(0, |spare| spare + 1);
+        let slots = preflight::spare_slots(node, order.most_pods, true)?.map_or(0, |spare| spare.saturating_add(1));
         let mut pod = running.as_value().clone();
         self.left_out = order.config.iter().flat_map(|config| config.remake(&mut pod, component)).collect();
         let upgraded = retagged(pod, component, &order.tag);
