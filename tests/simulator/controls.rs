@@ -38,7 +38,15 @@ impl Controls {
             && is.current_revision.is_some()
             && is.current_revision > was.current_revision
             && is.current_hash != was.current_hash;
-        if has_updated && is_managed && rollout.checks.get(When::After).is_some() {
+        // A set checks its own swaps. One that a deleted set began is like a pod that was there already.
+        let is_inherited = || {
+            let is_forerunner =
+                |other: &StaticPodSet| other.name() == set.name() && other.metadata.uid != set.metadata.uid;
+            was.current_revision.is_none()
+                && was.attempt.as_ref().is_some_and(|attempt| attempt.finding == Some(Finding::Unproven))
+                && api.sets.log.iter().any(|change| change.object.as_deref().is_some_and(is_forerunner))
+        };
+        if has_updated && is_managed && !is_inherited() && rollout.checks.get(When::After).is_some() {
             let outcome = is.after_check.as_ref().map(|run| run.outcome);
             let is_superseded = is.current_revision != status.publication.latest_available_revision;
             assert!(

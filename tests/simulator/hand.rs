@@ -74,6 +74,16 @@ impl Machine {
         ["accepted", "lastGood"].iter().filter_map(|key| Some(state[key]["manifest"].as_str()?.into())).collect()
     }
 
+    pub fn has_taken_over(&self, change: &Change) -> bool {
+        self.recorded(&change.set).iter().any(|text| change.after.as_deref() == Some(text.as_bytes()))
+    }
+
+    /// Whether the state file still has, in any place, the manifest from before a change.
+    pub fn remembers(&self, change: &Change) -> bool {
+        let before = json!(String::from_utf8_lossy(change.before.as_deref().unwrap_or_default()));
+        json!(self.state(&change.set)).to_string().contains(&before.to_string())
+    }
+
     /// Whether the node has taken a manifest for the set's, as opposed to meeting one for the first time.
     pub fn knows(&self, set: &str) -> bool {
         self.state(set).swap.is_some() || !self.recorded(set).is_empty()

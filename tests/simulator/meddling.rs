@@ -119,14 +119,16 @@ pub fn meddle_somewhere(sim: &mut Simulation) {
     meddle(sim, &set, &node, deed);
 }
 
-/// Returns false if a manifest cannot be put back, because its revision has left the node.
+/// Returns false if a manifest cannot be put back, because its revision has left the node, or the node knows only the
+/// edit: to it, putting back would be one more.
 pub fn undo(sim: &mut Simulation, node: &NodeName, is_chosen: impl Fn(&Change) -> bool) -> bool {
     let mut is_undone = true;
     for change in machine(sim, node).changes.clone().into_iter().filter(is_chosen) {
         let machine = machine(sim, node);
         let pod = change.before.as_deref().filter(|_| change.place == Place::Manifest);
         let hash = pod.and_then(|pod| hash_of(&serde_json::from_slice(pod).unwrap()));
-        if hash.is_some_and(|hash| !machine.disk.has(&layout(&change.set).directory(&hash))) {
+        let is_forgotten = pod.is_some() && machine.has_taken_over(&change) && !machine.remembers(&change);
+        if is_forgotten || hash.is_some_and(|hash| !machine.disk.has(&layout(&change.set).directory(&hash))) {
             is_undone = false;
             continue;
         }
@@ -186,7 +188,13 @@ pub fn is_all_reported(sim: &Simulation) -> Result<(), String> {
                 && entry.is_some_and(|entry| {
                     entry.installation.current_revision.is_none() && entry.installation.phase() == Some(Phase::Staged)
                 });
-            if !(paths.is_empty() || is_being_repaired || (is_degraded && paths.iter().any(is_named))) {
+            // Its turn may not come until the halt is lifted, which `Degraded` asks for.
+            let is_held_up = is_degraded
+                && set.status().progress.halted_revision.is_some()
+                && entry.is_some_and(|entry| entry.installation.current_revision.is_none())
+                && node.machine.drift(set.name()).next().is_some()
+                && node.machine.drift(set.name()).all(|change| node.machine.has_taken_over(change));
+            if !(paths.is_empty() || is_being_repaired || is_held_up || (is_degraded && paths.iter().any(is_named))) {
                 return Err(format!("expected that {paths:?} on {name} is reported"));
             }
         }
