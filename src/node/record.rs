@@ -75,9 +75,14 @@ impl ManifestRecord {
         self.adopted.is_some()
     }
 
+    /// The file that was taken over only to be replaced.
+    pub(super) fn adopted_edit(&self) -> Option<&Saved> {
+        self.adopted.as_ref().filter(|edit| edit.hash == ContentHash::of(edit.text.as_bytes()))
+    }
+
     /// The content that `file` holds, if it undoes an edit that was taken over only to be replaced.
     pub(super) fn undone_to(&self, file: &ManifestFile) -> Option<ContentHash> {
-        let edit = self.adopted.as_ref().filter(|edit| edit.hash == ContentHash::of(edit.text.as_bytes()));
+        let edit = self.adopted_edit();
         let before = self.previous_good().filter(|_| edit.is_some() && edit == self.last_good())?;
         file.says(&before.text).then(|| before.hash.clone())
     }

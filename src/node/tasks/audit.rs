@@ -81,6 +81,14 @@ pub fn drift(node: &Node, files: &SetFiles, expected: Option<&ContentHash>) -> R
             is_upgrade = newer.is_some();
             lines.push(newer.unwrap_or_else(|| format!("{path} has been replaced by another revision's")));
         }
+        // The report of the stage that took it over may never have reached the controller.
+        Some(file)
+            if expected.is_some_and(|expected| file.hash() != Some(expected))
+                && files.state.record.adopted_edit().is_some_and(|edit| file.hash() == Some(&edit.hash)) =>
+        {
+            mends = true;
+            lines.push(format!("{path} has been changed, and is yet to be replaced"));
+        }
         Some(file) => {
             let copy = file.hash().and_then(|hash| files.state.shared.get(hash));
             for hash in files.mounted_revisions().iter().filter(|mounted| [file.hash(), copy].contains(&Some(mounted)))
