@@ -101,7 +101,7 @@ impl View for Log {
 /// Whether the set has a check, or may still have the Job of one. No other set needs the right to watch Jobs.
 pub(super) fn has_jobs(set: &StaticPodSet) -> bool {
     let has_run = |when| set.status().members().any(|entry| entry.installation.check(when).is_some());
-    !set.spec.rollout.checks.is_empty() || When::BOTH.into_iter().any(has_run)
+    !set.spec.rollout.checks.is_empty() || set.status().progress.jobs_left || When::BOTH.into_iter().any(has_run)
 }
 
 pub(super) fn name(set: &StaticPodSet, when: When, node: &NodeName, id: &str) -> String {

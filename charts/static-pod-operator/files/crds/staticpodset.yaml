@@ -1089,6 +1089,11 @@ spec:
                 description: Ends the name of the Secret that keeps those values.
                 nullable: true
                 type: string
+              jobsLeft:
+                description: >-
+                  Whether an `Unmanaged` set has left Jobs of its checks, which go once it is
+                  managed again.
+                type: boolean
               lastEdit:
                 description: >-
                   The last edit of a set's spec that made a revision. After a restore of etcd, it

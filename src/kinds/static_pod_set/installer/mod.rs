@@ -104,6 +104,8 @@ impl Reconciler for Installer {
             pods::run(seen, memory, &mut members, plan);
         }
         if is_visible {
+            // A node may leave meanwhile, and take with it the record that keeps its Job watched.
+            plan.set.jobs_left = !seen.jobs.is_empty() && (!may_touch || seen.set.status().progress.jobs_left);
             note_progress(seen, &members, plan);
             history::note(seen, &members, &failures, plan);
             activity::record(&mut members, is_current, plan);
