@@ -344,3 +344,26 @@ fn nodes_that_have_left_are_cleared_one_by_one_or_with_the_set() {
         assert_eq!(status(sim, "web").condition("Ready").unwrap().message, "removed from 2 of 2 nodes");
     });
 }
+
+#[test]
+fn the_job_of_a_node_that_leaves_an_unmanaged_set_goes_when_it_is_managed_again() {
+    play(&["web"], "NodeRemoved", |sim| {
+        let manage =
+            |sim: &mut Simulation, state| sim.cluster.api.edit_spec("web", |spec| spec.management_state = state);
+        let jobs = |sim: &Simulation| sim.cluster.api.jobs.all().count();
+        control(sim, "web", &json!({"checks": {"before": template("hang")}}));
+        publish(sim, "web", 1);
+        sim.run_until(MINUTE, |sim| jobs(sim) > 0);
+        manage(sim, ManagementState::Unmanaged);
+        sim.run_for(2000);
+        for name in [0, 1, 2].map(|index| node(sim, index)) {
+            sim.cluster.api.nodes.edit(name.as_str(), |node| node.labels.clear());
+        }
+        control(sim, "web", &json!({"checks": null}));
+        sim.run_for(5000);
+        assert_eq!((jobs(sim), status(sim, "web").members().count()), (1, 0));
+        manage(sim, ManagementState::Managed);
+        sim.run_for(5000);
+        assert_eq!((jobs(sim), status(sim, "web").progress.jobs_left), (0, false));
+    });
+}

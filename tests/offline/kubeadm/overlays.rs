@@ -3,6 +3,7 @@
 use serde_json::json;
 use static_pod_operator::api::FailureOutcome;
 use static_pod_operator::manifest::flags;
+use static_pod_operator::node::SetFiles;
 use static_pod_operator::node::tasks::{self, RestoreOptions};
 use static_pod_operator::protocol::{Outcome, Prune, Refusal};
 use testbed::Release::{Newer, Older};
@@ -201,4 +202,18 @@ fn a_pod_that_moves_on_or_off_loopback_does_not_wait_for_its_peers_ports() {
         let expected = if proceeds { Outcome::Concluded } else { Outcome::PeersSilent(vec!["node-2".into()]) };
         assert_eq!(outcome, expected, "{flags}");
     }
+}
+
+#[test]
+fn an_edit_that_was_taken_over_is_reported_until_the_controller_has_heard_of_that() {
+    let mut rig = Rig::new(API);
+    rig.apply(json!({"overlay": {"flags": {"event-ttl": "2h"}}, "drift": "Repair"}));
+    let hash = || rig.on_node(|node| SetFiles::open(node).unwrap().current_hash().cloned());
+    let audit = |expected| rig.on_node(|node| tasks::drift(node, &SetFiles::open(node).unwrap(), expected).unwrap());
+    let before = hash();
+    set_flag(&rig, "event-ttl", &["3h"]);
+    rig.stage(true, &json!({"budget": {"peers": [], "needed": 0}})).unwrap();
+    let after = hash();
+    assert!(audit(before.as_ref()).unwrap().mends);
+    assert_eq!(audit(after.as_ref()), None);
 }
