@@ -15,12 +15,12 @@ pub fn write_as_owner(set: &Set, release: &str) {
 
 fn write_on(set: &Set, node: &str, release: &str) {
     let script = "mkdir /www; echo -n $release $place $mode $(cat /etc/extra/* 2>/dev/null) >/www/index.html
-        [ $mode != typo ] && exec httpd -f -h /www -p 8060";
+        [ $mode != typo ] && exec httpd -f -h /www -p 8065";
     let env = [("release", release), ("place", &node[..6]), ("mode", "plain")]
         .map(|(name, value)| json!({"name": name, "value": value}));
     let container = json!({
         "name": "main", "image": BUSYBOX_IMAGE, "command": ["sh", "-c", script], "env": env,
-        "readinessProbe": {"tcpSocket": {"port": 8060}, "periodSeconds": 1, "timeoutSeconds": 5},
+        "readinessProbe": {"tcpSocket": {"port": 8065}, "periodSeconds": 1, "timeoutSeconds": 5},
     });
     let spec = json!({"hostNetwork": true, "terminationGracePeriodSeconds": 1, "containers": [container]});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "owned", "namespace": "kube-system"}, "spec": spec});
@@ -34,7 +34,7 @@ pub fn spec(mode: &str, rollout: &Value) -> Value {
 #[test]
 fn an_overlay_rolls_out_falls_back_outlasts_its_owner_and_comes_off() {
     let Some((lab, _seat)) = Lab::shared() else { return };
-    let (set, nodes, quick) = (Set::new(lab, "owned", 8060), lab.node_names(), json!({"minReadySeconds": 1}));
+    let (set, nodes, quick) = (Set::new(lab, "owned", 8065), lab.node_names(), json!({"minReadySeconds": 1}));
     let pages = |release: &str, rest: &str| [1, 2, 3].map(|number| format!("{release} node-{number} {rest}"));
     let said = |words: &str| String::from_utf8(lab.cli(words).stdout).unwrap();
     write_as_owner(&set, "old");

@@ -26,10 +26,10 @@ fn a_plugin_and_then_its_dependant_go_through_a_canary_a_check_and_a_promotion()
     let [first, _, canary] = &lab.node_names()[..] else { panic!("three nodes") };
     let two_nodes =
         json!({"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["node-2"]}]});
-    let plugin = Set::web(lab, "plugin", 8031, |spec| {
+    let plugin = Set::web(lab, "plugin", 8041, |spec| {
         (spec["nodeSelector"], spec["rollout"]["canary"]) = (two_nodes.clone(), json!([first]));
     });
-    let user = Set::web(lab, "dependant", 8032, |spec| {
+    let user = Set::web(lab, "dependant", 8042, |spec| {
         spec["nodeSelector"] = two_nodes.clone();
         json_patch::merge(&mut spec["rollout"], &json!({"after": ["plugin"], "canary": [canary]}));
     });
@@ -39,7 +39,7 @@ fn a_plugin_and_then_its_dependant_go_through_a_canary_a_check_and_a_promotion()
     user.settled(1);
 
     let before = job("echo saved $NODE_NAME with $TOKEN");
-    let after = job("page=$(wget -qO- http://${{ node.ip }}:8032/index.html); echo it serves $page; test $page != bad");
+    let after = job("page=$(wget -qO- http://${{ node.ip }}:8042/index.html); echo it serves $page; test $page != bad");
     user.patch(&json!({"rollout": {"checks": {"before": before, "after": after}}}));
     plugin.serve("two");
     user.serve("two");

@@ -77,7 +77,8 @@ impl Lab {
         Cluster::can_boot(&options).then(|| Self::bare(options, Some(Seat::take(need))))
     }
 
-    /// For tests that leave the nodes and the operator alone. One node has an awkward name.
+    /// For tests that leave the nodes and the operator alone. Any of them may run together, so each needs host ports of
+    /// its own. One node has an awkward name.
     pub fn shared() -> Option<(&'static Self, Seat)> {
         static SHARED: OnceLock<Lab> = OnceLock::new();
         let long = "node-3-with-a-name-so-long-that-pod-names-must-shorten-it.rack-7.example.com";
