@@ -6,13 +6,18 @@ use std::time::Duration;
 use testbed::{Fault, Rule};
 
 use crate::eventually;
-use crate::lab::{Lab, NODES};
+use crate::lab::{Lab, NODES, Set};
 
-/// After two revisions on three nodes.
-pub fn assert_each_was_created_once(lab: &Lab) {
-    let kinds = ["web-revision-", "web-stage-", "web-commit-", "web-guard-"];
-    eventually("the audit log to catch up", || lab.created("web-guard-") >= 6);
-    assert_eq!(kinds.map(|kind| lab.created(kind)), [2, 6, 6, 6], "{kinds:?}");
+/// After two revisions on three nodes. A claim that was given up may have cost its node a guard.
+pub fn assert_each_was_created_once(lab: &Lab, set: &Set, claims_given_up: usize) {
+    let kinds = ["web-revision-", "web-stage-", "web-commit-"];
+    let last = set.settle(2);
+    eventually("the audit log to catch up", || {
+        last.status.members().all(|entry| lab.created(&entry.guarding.guard.as_ref().unwrap().name) > 0)
+    });
+    assert_eq!(kinds.map(|kind| lab.created(kind)), [2, 6, 6], "{kinds:?}");
+    let guards = lab.created("web-guard-");
+    assert!((6..=6 + claims_given_up).contains(&guards), "{guards} guards, {claims_given_up} claims given up");
     let names: Vec<String> = lab.creates().into_iter().filter(|sent| sent.code == 201).map(|sent| sent.name).collect();
     assert_eq!(names.iter().collect::<BTreeSet<_>>().len(), names.len(), "{names:#?}");
 }
@@ -33,7 +38,7 @@ fn lagging_watches_create_nothing_twice() {
     let set = lab.web();
     set.publish("two");
     set.settle(2);
-    assert_each_was_created_once(&lab);
+    assert_each_was_created_once(&lab, &set, 0);
     assert_none_was_sent_twice(&lab);
     assert_eq!(set.most_down(), 1);
 }
@@ -61,7 +66,7 @@ fn frozen_watches_create_nothing_twice() {
         operator.proxy.remove(rule);
     }
     set.settle(2);
-    assert_each_was_created_once(&lab);
+    assert_each_was_created_once(&lab, &set, 0);
     assert_none_was_sent_twice(&lab);
 }
 
@@ -81,6 +86,6 @@ fn lost_replies_create_nothing_twice() {
     set.publish("two");
     set.settle(2);
     assert!(lost.iter().all(|rule| operator.proxy.fired(*rule) > 0));
-    assert_each_was_created_once(&lab);
+    assert_each_was_created_once(&lab, &set, 0);
     assert_eq!((set.starts().len(), set.most_down()), (6, 1));
 }
