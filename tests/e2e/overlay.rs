@@ -14,13 +14,16 @@ pub fn write_as_owner(set: &Set, release: &str) {
 }
 
 fn write_on(set: &Set, node: &str, release: &str) {
-    let script = "mkdir /www; echo -n $release $place $mode $(cat /etc/extra/* 2>/dev/null) >/www/index.html
-        [ $mode != typo ] && exec httpd -f -h /www -p 8065";
+    let script = format!(
+        "mkdir /www; echo -n $release $place $mode $(cat /etc/extra/* 2>/dev/null) >/www/index.html
+        [ $mode != typo ] && exec httpd -f -h /www -p {}",
+        set.port
+    );
     let env = [("release", release), ("place", &node[..6]), ("mode", "plain")]
         .map(|(name, value)| json!({"name": name, "value": value}));
     let container = json!({
         "name": "main", "image": BUSYBOX_IMAGE, "command": ["sh", "-c", script], "env": env,
-        "readinessProbe": {"tcpSocket": {"port": 8065}, "periodSeconds": 1, "timeoutSeconds": 5},
+        "readinessProbe": {"tcpSocket": {"port": set.port}, "periodSeconds": 1, "timeoutSeconds": 5},
     });
     let spec = json!({"hostNetwork": true, "terminationGracePeriodSeconds": 1, "containers": [container]});
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "owned", "namespace": "kube-system"}, "spec": spec});
