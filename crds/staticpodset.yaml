@@ -1091,8 +1091,8 @@ spec:
                 type: string
               jobsLeft:
                 description: >-
-                  Whether an `Unmanaged` set has left Jobs of its checks, which go once it is
-                  managed again.
+                  Whether Jobs of its checks have remained ever since the set was `Unmanaged`.
+                  They are watched until all have gone.
                 type: boolean
               lastEdit:
                 description: >-
@@ -1523,8 +1523,8 @@ spec:
                           type: string
                         mends:
                           description: |-
-                            Whether the set's changes come back whatever `spec.drift` says: the manifest's owner has written it anew, or an
-                            API server has lost its encryption key.
+                            Whether the set's changes come back whatever `spec.drift` says: the manifest's owner has written it anew, an
+                            API server has lost its encryption key, or a repair has already begun.
                           type: boolean
                         message:
                           description: Which files, and how.

@@ -291,8 +291,8 @@ pub struct Drift {
     /// Whether that repair would bring back an older image.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub downgrades: bool,
-    /// Whether the set's changes come back whatever `spec.drift` says: the manifest's owner has written it anew, or an
-    /// API server has lost its encryption key.
+    /// Whether the set's changes come back whatever `spec.drift` says: the manifest's owner has written it anew, an
+    /// API server has lost its encryption key, or a repair has already begun.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mends: bool,
     /// When it was reported.

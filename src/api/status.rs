@@ -189,7 +189,7 @@ pub struct Progress {
     /// While a node waits for one of `spec.rollout.windows`: when the next opens.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_window: Option<Moment>,
-    /// Whether an `Unmanaged` set has left Jobs of its checks, which go once it is managed again.
+    /// Whether Jobs of its checks have remained ever since the set was `Unmanaged`. They are watched until all have gone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub jobs_left: bool,
     /// Whether nodes have been assigned a change, and each waits for a window, a promotion or a correction of

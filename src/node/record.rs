@@ -76,7 +76,7 @@ impl ManifestRecord {
     }
 
     /// The file that was taken over only to be replaced.
-    pub(super) fn adopted_edit(&self) -> Option<&Saved> {
+    pub fn adopted_edit(&self) -> Option<&Saved> {
         self.adopted.as_ref().filter(|edit| edit.hash == ContentHash::of(edit.text.as_bytes()))
     }
 

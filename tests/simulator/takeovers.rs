@@ -167,6 +167,25 @@ fn repair_restarts_the_pod_from_the_right_files_but_leaves_a_stray_manifest() {
 }
 
 #[test]
+fn a_repair_that_has_begun_is_finished_under_report_although_its_stage_was_lost() {
+    play(&[SET], "healthy pod replaced", |sim| {
+        let (node, before) = (node_name(2), manifests(sim));
+        meddle(sim, SET, &node, Deed::EditManifest(Behaviour::Good));
+        wait_for(sim, "the report", is_degraded);
+        let edited = manifests(sim);
+        edit(sim, |spec| spec.drift = DriftPolicy::Repair);
+        wait_for(sim, "the takeover", |sim| sim.nodes[&node].machine.state(SET).record.adopted_edit().is_some());
+        edit(sim, |spec| spec.drift = DriftPolicy::Report);
+        let stage = sim.cluster.api.pods.all().find(|pod| pod.name.starts_with("web-stage-")).unwrap().name.clone();
+        sim.cluster.api.pods.remove(&stage);
+        sim.cluster.checks.lost_pods.insert(stage);
+        wait_for(sim, "the repair", |sim| manifests(sim)[1] != edited[1]);
+        await_end_of_report(sim);
+        assert!(manifests(sim)[0] == before[0]);
+    });
+}
+
+#[test]
 fn a_repair_waits_for_the_budget() {
     for deed in [Deed::EditManifest(Behaviour::Good), Deed::EditFile] {
         play(&[SET], "healthy pod replaced", |sim| {
