@@ -125,6 +125,16 @@ pub enum Standing {
     Stranded,
 }
 
+impl Standing {
+    /// What a removal that ends in this standing has done.
+    pub(crate) fn after_removal(standing: Option<&Self>) -> &'static str {
+        match standing {
+            Some(Self::Foreign) => "the set's files are gone; the pod's manifest is left in place",
+            _ => "the static pod and its files are gone",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Failure {

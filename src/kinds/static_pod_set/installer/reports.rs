@@ -260,8 +260,7 @@ fn conclude(seen: &SetSnapshot, member: &mut Member, goal: Goal, standing: Optio
         (Goal::Install(_) | Goal::Restore(_), _) => {}
         (Goal::Remove, _) => {
             *installation = Installation { removed: true, settled_time: Some(seen.now), ..Installation::default() };
-            let gone = if seen.set.leaves_pods() { "the set's files" } else { "the static pod and its files" };
-            plan.event("StaticPodRemoved", &format!("{name}: {gone} are gone"));
+            plan.event("StaticPodRemoved", &format!("{name}: {}", Standing::after_removal(standing)));
         }
     }
 }

@@ -8,7 +8,7 @@ use crate::api::{FormerMember, MOST_NODES, ManagementState, NodeName, NodeStatus
 use crate::common::{NodeView, Visibility};
 use crate::kinds::static_pod_set::objects::{fit, fresh_id, health_gate, removal_pod, task_pod};
 use crate::kinds::static_pod_set::{Ending, PODS, SetSnapshot, ending};
-use crate::protocol::{Commit, Outcome, Permit, Report, Stage, Task};
+use crate::protocol::{Commit, Outcome, Permit, Report, Stage, Standing, Task};
 use crate::text;
 
 const RETRY: Duration = Duration::from_secs(15);
@@ -114,19 +114,19 @@ fn step(
     Some(match pod.ending.as_ref().map(outcome) {
         None if node.ready && pod.never_starts(plan) => failed("the kubelet did not start a pod"),
         None => removal,
-        Some(Ok(Outcome::Staged { token, .. })) => next(Some(token)),
-        Some(Ok(Outcome::Concluded)) if removal.token.is_some() => {
-            plan.event("StaticPodRemoved", &format!("{}: the static pod and its files are gone", node.name));
+        Some(Ok((Outcome::Staged { token, .. }, _))) => next(Some(token)),
+        Some(Ok((Outcome::Concluded, standing))) if removal.token.is_some() => {
+            plan.event("StaticPodRemoved", &format!("{}: {}", node.name, Standing::after_removal(standing.as_ref())));
             Removal { time: seen.now, done: true, ..Removal::default() }
         }
-        Some(Ok(Outcome::Refused { message, .. } | Outcome::Error(message)) | Err(message)) => failed(&message),
+        Some(Ok((Outcome::Refused { message, .. } | Outcome::Error(message), _)) | Err(message)) => failed(&message),
         Some(Ok(_)) => failed("a pod gave another's report"),
     })
 }
 
-fn outcome(ending: &Ending) -> Result<Outcome, String> {
+fn outcome(ending: &Ending) -> Result<(Outcome, Option<Standing>), String> {
     Report::decode(&ending.message)
-        .map(|report| report.outcome)
+        .map(|report| (report.outcome, report.standing))
         .map_err(|_| text::clip(&ending.message, ending::LONGEST_QUOTE))
 }
 
