@@ -49,7 +49,7 @@ impl Checker {
     /// Returns the outcome if there is to be no trial.
     fn begin(&mut self, node: &Node, order: &UpgradeCheck) -> Result<Option<Outcome>, Error> {
         let (untried, site) = (|why: String| Ok(Some(Outcome::Checked(Checked::Untried(why)))), node.site);
-        node.sweep_checks()?;
+        SetFiles::open(node).and_then(|_lock| node.sweep_checks())?;
         let mut manifests = node.read_manifests()?.filter_map(|(_, file)| file.manifest);
         let running = manifests.find(|manifest| manifest.defines(&site.namespace, &site.set));
         let Some((running, component)) = running.zip(Component::named(&site.namespace, &site.set)) else {
@@ -70,7 +70,9 @@ impl Checker {
         }
         let file = node.layout.helper_file(&name);
         let tidying = Order { site: site.clone(), task: Task::Tidy(file.clone()) };
-        node.write_helper(&file, pod::with_sidecar(&trial, &tidying, &order.image), &order.image, Some(&trial))?;
+        let helper = pod::with_sidecar(&trial, &tidying, &order.image);
+        // Another check's sweep would take a program whose manifest is not there yet.
+        SetFiles::open(node).and_then(|_lock| node.write_helper(&file, helper, &order.image, Some(&trial)))?;
         self.probation = Some(Probation::new(node, rehearsal::terms(&trial, DEADLINE, None)));
         Ok(None)
     }
