@@ -9,9 +9,12 @@ use crate::revision::Rendered;
 pub(super) fn holds_address(node: &Node, rendered: &Rendered) -> bool {
     let mut held = node.host.added_addresses();
     held.retain(|address| !address.is_loopback() && Some(*address) != node.site.node_ip);
+    if held.is_empty() {
+        return false;
+    }
     let files = rendered.content.files().map(|(_, bytes)| String::from_utf8_lossy(bytes));
     let mut texts = files.chain([rendered.pod.to_string().into()]);
-    !held.is_empty() && texts.any(|text| addresses_in(&text).any(|named| held.contains(&named)))
+    texts.any(|text| addresses_in(&text).any(|named| held.contains(&named)))
 }
 
 fn addresses_in(text: &str) -> impl Iterator<Item = IpAddr> {
