@@ -147,6 +147,27 @@ fn a_check_that_fails_just_after_a_rollout_does_not_begin_it_again() {
 }
 
 #[test]
+fn guards_that_are_no_longer_needed_go_without_a_word_against_their_pods() {
+    let endings: [fn(&mut Simulation); 2] = [
+        |sim| sim.cluster.api.edit_spec("web", |spec| spec.guard.enabled = false),
+        |sim| ["n2", "n3"].into_iter().for_each(|node| drop(sim.delete_node(&node.into()))),
+    ];
+    for ending in endings {
+        play(&["web"], "plan", |sim| {
+            // A young guard is given the benefit of the doubt.
+            sim.run_for(40_000);
+            ending(sim);
+            sim.run_until(10_000, |sim| {
+                let holds = |kind| web(sim).status().condition(kind).unwrap().is_true();
+                assert!(holds("StaticPodsAvailable") && !holds("StaticPodsDegraded"));
+                false
+            });
+            assert_eq!(sim.cluster.api.guards("web").count(), 0);
+        });
+    }
+}
+
+#[test]
 fn a_guard_goes_only_when_its_successor_is_ready_and_the_two_count_as_one() {
     play(&["web"], "guard succeeded", |sim| {
         sim.begin_drain(&"n3".into());

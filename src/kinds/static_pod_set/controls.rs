@@ -1,6 +1,7 @@
 //! The rules of `may_start` that a team asks for: canaries, windows and checks.
 
 use super::blocker::Blocker;
+use super::budget::is_guarded;
 use super::member::{Member, backoff};
 use super::state::Goal;
 use super::{SetSnapshot, job};
@@ -37,7 +38,8 @@ pub(super) fn is_canary_starved(seen: &SetSnapshot, revision: Revision) -> bool 
 /// As far as the API shows. Only its node can confirm it.
 pub(super) fn is_down(seen: &SetSnapshot, entry: &NodeStatus) -> bool {
     let mirror = || seen.mirror_on(&entry.node_name).map(|pod| pod.ready);
-    entry.guarding.guard.as_ref().and_then(|guard| guard.ready).or_else(mirror) != Some(true)
+    let guard = entry.guarding.guard.as_ref().filter(|_| is_guarded(&seen.set));
+    guard.and_then(|guard| guard.ready).or_else(mirror) != Some(true)
 }
 
 /// For a staged node. Only the node's own finding makes a pod broken.

@@ -178,7 +178,9 @@ impl<'a> Member<'a> {
 
     /// The best that the API says about the static pod. Only the node can confirm that it is broken.
     pub fn looks_up(&self) -> bool {
-        if self.guard.is_some() { self.ready_guard().is_some() } else { self.ready_mirror().is_some() }
+        // A guard that is being taken away stops counting before it goes, and says nothing against the pod by that.
+        let objects = |guard: &PodView| !guard.ready && !guard.terminating;
+        self.ready_guard().is_some() || (self.ready_mirror().is_some() && !self.guard.is_some_and(objects))
     }
 
     /// The pod whose readiness makes the member count in the budget.

@@ -63,11 +63,11 @@ fn available(seen: &SetSnapshot, members: &[&Member], plan: &mut Plan) {
         }
         member.is_node_ready()
             && !member.is_swapping()
-            && (member.ready_guard().is_some()
+            && (member.looks_up()
                 || (member.ready_mirror().is_some()
-                    && member.guard.is_none_or(|guard| {
-                        guard.ending.is_some() || guard.terminating || !plan.is_due(guard.created + SETTLING)
-                    })))
+                    && member
+                        .guard
+                        .is_some_and(|guard| guard.ending.is_some() || !plan.is_due(guard.created + SETTLING))))
     };
     let (up, needed) = (members.iter().filter(is_up).count(), seen.set.min_available().max(1));
     if up >= needed {
