@@ -1,7 +1,7 @@
 //! A limit on the clusters that work at once. Two cores do not get through more any sooner, and their probes time out.
 
 use std::io::Write;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, Once, PoisonError};
 use std::time::Instant;
 
 const SEATS: usize = 3;
@@ -46,6 +46,17 @@ impl Room {
     }
 }
 
+/// The harness keeps a failure's message until every test has ended, which for the long tests may be an hour later.
+fn tell_failures_at_once() {
+    if std::env::var_os("LONG_TESTS").is_some() {
+        let harness = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |failure| {
+            let _ = writeln!(std::io::stderr(), "{} {failure}", std::thread::current().name().unwrap_or("a test"));
+            harness(failure);
+        }));
+    }
+}
+
 pub struct Seat {
     need: Need,
     taken: Instant,
@@ -53,6 +64,8 @@ pub struct Seat {
 
 impl Seat {
     pub fn take(need: Need) -> Self {
+        static HOOK: Once = Once::new();
+        HOOK.call_once(tell_failures_at_once);
         let mut room = room();
         room.waiting[need as usize] += 1;
         let mut room = CHANGED.wait_while(room, |room| !room.admits(need)).unwrap_or_else(PoisonError::into_inner);
