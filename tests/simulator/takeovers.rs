@@ -169,19 +169,21 @@ fn repair_restarts_the_pod_from_the_right_files_but_leaves_a_stray_manifest() {
 #[test]
 fn a_repair_that_has_begun_is_finished_under_report_although_its_stage_was_lost() {
     play(&[SET], "healthy pod replaced", |sim| {
-        let (node, before) = (node_name(2), manifests(sim));
+        let node = node_name(2);
+        let args =
+            |sim: &Simulation| sim.nodes[&node].machine.manifests[SET].pod["spec"]["containers"][0]["args"].clone();
+        let before = args(sim);
         meddle(sim, SET, &node, Deed::EditManifest(Behaviour::Good));
         wait_for(sim, "the report", is_degraded);
-        let edited = manifests(sim);
+        assert_ne!(args(sim), before);
         edit(sim, |spec| spec.drift = DriftPolicy::Repair);
         wait_for(sim, "the takeover", |sim| sim.nodes[&node].machine.state(SET).record.adopted_edit().is_some());
         edit(sim, |spec| spec.drift = DriftPolicy::Report);
         let stage = sim.cluster.api.pods.all().find(|pod| pod.name.starts_with("web-stage-")).unwrap().name.clone();
         sim.cluster.api.pods.remove(&stage);
         sim.cluster.checks.lost_pods.insert(stage);
-        wait_for(sim, "the repair", |sim| manifests(sim)[1] != edited[1]);
+        wait_for(sim, "the repair", |sim| sim.nodes[&node].machine.manifests.contains_key(SET) && args(sim) == before);
         await_end_of_report(sim);
-        assert!(manifests(sim)[0] == before[0]);
     });
 }
 

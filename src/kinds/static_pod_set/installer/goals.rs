@@ -104,7 +104,7 @@ fn needs_certificates(member: &Member, plan: &mut Plan) -> bool {
 fn is_to_be_repaired(member: &Member) -> bool {
     let spec = &member.seen.set.spec;
     drift_since(member.entry, &member.installation).is_some_and(|drift| {
-        drift.passes(spec.drift) || (drift.repairable && drift.is_mended_by(&spec.merged_manifests))
+        drift.repairable && (drift.passes(spec.drift) || drift.is_mended_by(&spec.merged_manifests))
     })
 }
 
